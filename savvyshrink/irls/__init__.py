@@ -1,0 +1,1 @@
+"""Iteratively reweighted least squares, with any estimator at each step."""

@@ -1,0 +1,1 @@
+"""Rows, reduced to one small summary and then to a factorised least-squares problem."""

@@ -1,0 +1,142 @@
+"""Numeric rows, read a block at a time."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from savvyshrink.moments.matrices import Array, BlockMatrix
+from savvyshrink.moments.threads import in_shares
+
+T = TypeVar("T")
+
+# A block should stay in cache, yet be tall enough for BLAS to run at full speed.
+BLOCK_CELLS = 2**18
+MIN_BLOCK_ROWS = 1024
+MAX_BLOCK_ROWS = 2**15
+
+
+def block_rows(cells_per_row: int) -> int:
+    """How many rows of this width to take at a time."""
+    return min(max(BLOCK_CELLS // max(cells_per_row, 1), MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
+
+
+class Matrix(Protocol):
+    """A design matrix that need never exist whole."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def block_rows(self) -> int:
+        """How many rows to take at a time."""
+
+    def block(self, rows: slice) -> BlockMatrix:
+        """These rows, finite and in float64. The caller must not write to them."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a `Table`, whose attributes these are."""
+
+    x: BlockMatrix
+    y: Array
+    weights: Array | None = None
+    counts: Array | None = None
+    offset: Array | None = None
+    trials: Array | None = None
+    groups: Array | None = None
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows, counting repeats."""
+        return len(self.y) if self.counts is None else float(self.counts.sum())
+
+    @property
+    def total_weights(self) -> Array | None:
+        """Each row's weight over all of its repeats."""
+        if self.counts is None:
+            return self.weights
+        return self.counts if self.weights is None else self.weights * self.counts
+
+    def total(self, values: Array) -> float:
+        """The weighted sum of one value per row."""
+        weights = self.total_weights
+        return float(values.sum() if weights is None else values @ weights)
+
+
+class Rows(Protocol):
+    """All the rows of a model: one `Table` in memory, or one per partition."""
+
+    def reduce(self, summarise: "Callable[[Table], T]", merge: Callable[[T, T], T]) -> T:
+        """Summarise each table that has rows, and merge the summaries."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Clean rows in memory. None stands for weights of one, or no offset.
+
+    Attributes
+    ----------
+    x : Matrix
+    y : ndarray
+        The response; for a binomial, the proportion of successes.
+    weights : ndarray, optional
+        Positive prior weights, binomial trials included.
+    counts : ndarray, optional
+        How many times each row occurs.
+    offset : ndarray, optional
+        The offset plus the log of the exposure.
+    trials : ndarray, optional
+        The trials of a two-column binomial response.
+    groups : ndarray of int64, (n, ways), optional
+        Cluster ids, which mean the same in every partition.
+    """
+
+    x: Matrix
+    y: Array
+    weights: Array | None = None
+    counts: Array | None = None
+    offset: Array | None = None
+    trials: Array | None = None
+    groups: Array | None = None
+
+    def block(self, rows: slice) -> Block:
+        """These rows, with their design columns filled in."""
+        sides = (self.weights, self.counts, self.offset, self.trials, self.groups)
+        return Block(
+            self.x.block(rows), self.y[rows], *(s if s is None else s[rows] for s in sides)
+        )
+
+    def slices(self) -> list[slice]:
+        """Blocks of about equal size; an empty table has one, with no rows."""
+        n = len(self.y)
+        count = max(-(-n // self.x.block_rows), 1)
+        return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+
+    def fold(self, read: Callable[[slice], T], merge: Callable[[T, T], T] = operator.add) -> T:
+        """Merge what `read` gives for each slice, on several threads."""
+        shares = in_shares(lambda share: reduce(merge, map(read, share)), self.slices())
+        return reduce(merge, shares)
+
+    def per_row(self, evaluate: Callable[[Block], Array]) -> Array:
+        """Stack the values that `evaluate` gives for each block."""
+
+        def read(share: Sequence[slice]) -> list[Array]:
+            return [evaluate(self.block(rows)) for rows in share]
+
+        return np.concatenate([part for share in in_shares(read, self.slices()) for part in share])
+
+    def reduce(self, summarise: "Callable[[Table], T]", merge: Callable[[T, T], T]) -> T:
+        """A table is its own only partition."""
+        return summarise(self)
+
+
+def sum_blocks(
+    rows: Rows, evaluate: Callable[[Block], T], merge: Callable[[Any, Any], Any] = operator.add
+) -> T:
+    """One pass: add up, or otherwise merge, what `evaluate` gives for every block."""
+    return rows.reduce(lambda table: table.fold(lambda at: evaluate(table.block(at)), merge), merge)
