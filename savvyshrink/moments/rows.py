@@ -35,7 +35,7 @@ class Matrix(Protocol):
         """How many rows to take at a time."""
 
     def block(self, rows: slice) -> BlockMatrix:
-        """These rows, finite and in float64. The caller must not write to them."""
+        """These rows (the slice may have a step), finite and in float64. Not to be written to."""
 
 
 @dataclass(frozen=True)
@@ -140,3 +140,8 @@ def sum_blocks(
 ) -> T:
     """One pass: add up, or otherwise merge, what `evaluate` gives for every block."""
     return rows.reduce(lambda table: table.fold(lambda at: evaluate(table.block(at)), merge), merge)
+
+
+def add_each(left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
+    """Merge two tuples of sums."""
+    return tuple(map(operator.add, left, right))

@@ -1,0 +1,1 @@
+"""Estimators: pure functions from a problem to a way of shrinking its estimate."""

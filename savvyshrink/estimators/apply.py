@@ -1,0 +1,109 @@
+"""Applying a method to a problem, with `keep`, `target` and `standardize`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from savvyshrink.estimators.reduction import Reduction, reduce_problem
+from savvyshrink.estimators.shrinker import Shrinker, no_feedback, unchanged
+from savvyshrink.estimators.table import ML, OLS, Method
+from savvyshrink.estimators.wide import after_ridge, ridge_start
+from savvyshrink.moments.matrices import Array
+from savvyshrink.moments.problem import Problem
+
+# Options that hold one value, or row of values, per column of the design.
+PER_COLUMN_OPTIONS = ("direction", "directions")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method and all that the user said about it, by column position."""
+
+    method: Method
+    options: Mapping[str, Any] = field(default_factory=dict)
+    keep: tuple[int, ...] = ()
+    target: Array | None = None
+    standardize: bool = False
+
+    @property
+    def shrinks(self) -> bool:
+        return self.method not in (OLS, ML)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A recipe's coefficients, and their derivative in the unshrunk ones."""
+
+    params: Array
+    recipe: Recipe
+    reduction: Reduction
+    reduced: Problem
+    shrinker: Shrinker
+
+    def at_scale(self, ratio: float) -> "Estimate":
+        """The same coefficients, with the derivative that `ratio` times s² would give."""
+        if ratio == 1 or self.shrinker.feedback is no_feedback:
+            return self
+        reduced = replace(self.reduced, scale=ratio * self.reduced.scale)
+        return replace(self, reduced=reduced, shrinker=_run(self.recipe, self.reduction, reduced))
+
+    def derivative(self, directions: Array, hold_tuning: bool = False) -> Array:
+        """``J directions``, where J is the Jacobian in b of the estimate less b."""
+        inner = self.reduction.down(directions)
+        if hold_tuning:
+            moved = self.shrinker.smoother(inner)
+        elif self.shrinker.feedback:
+            moved = self.shrinker.smoother(inner) + self.shrinker.feedback(inner)
+        else:
+            moved = np.column_stack([self._central_difference(v) for v in inner.T])
+        return self.reduction.up(moved, directions) - directions
+
+    def _central_difference(self, direction: Array) -> Array:
+        problem = self.reduced
+        # A small fraction of a standard error, or of the signal where there is no noise.
+        noise = problem.scale or problem.excess(0 * problem.b) or 1.0
+        step = 1e-5 * np.sqrt(noise / (problem.excess(problem.b + direction) or 1.0))
+        ends = [problem.b + step * direction, problem.b - step * direction]
+        high, low = (_run(self.recipe, self.reduction, replace(problem, b=b))(b) for b in ends)
+        return (high - low) / (2 * step)
+
+
+def estimate(problem: Problem, recipe: Recipe) -> Estimate:
+    """Shrink ``b − target`` in the recipe's coordinates, and map the result back."""
+    method = recipe.method
+    from_ridge = method.needs_ols and problem.df_resid == 0
+    scale = recipe.shrinks and (recipe.standardize or method.standardizes or from_ridge)
+    keep = recipe.keep if recipe.shrinks else ()
+    reduction = reduce_problem(problem, keep, scale or method.frees_intercept, scale)
+    target = 0.0 if recipe.target is None else recipe.target
+    gap = problem.b - target
+    reduced = reduction.pose(problem, gap)
+    shrinker = _run(recipe, reduction, reduced)
+    params = problem.b
+    if recipe.shrinks:
+        params = target + reduction.up(shrinker(reduced.b)[:, None], gap[:, None])[:, 0]
+    return Estimate(params, recipe, reduction, reduced, shrinker)
+
+
+def noise_variance(problem: Problem) -> float:
+    """s², or where least squares leaves no residuals, ridge's ``RSS/(n − edf)``."""
+    if problem.df_resid > 0:
+        return problem.scale
+    reduced = reduce_problem(problem, (), centre=True, scale=True).pose(problem, problem.b)
+    return ridge_start(reduced)[1].scale if reduced.gram.rank else np.nan
+
+
+def _run(recipe: Recipe, reduction: Reduction, reduced: Problem) -> Shrinker:
+    if not reduced.gram.rank:
+        return unchanged()
+    options = dict(recipe.options)
+    for name in PER_COLUMN_OPTIONS:
+        if isinstance(options.get(name), np.ndarray):
+            options[name] = options[name][reduction.columns]
+    estimator = partial(recipe.method.estimator, **options)
+    if recipe.method.needs_ols and reduced.df_resid == 0:
+        return after_ridge(reduced, estimator)
+    return estimator(reduced)

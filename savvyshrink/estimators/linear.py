@@ -1,0 +1,43 @@
+"""Linear shrinkage (Asimit et al. 2025): between OLS and one-variable regressions."""
+
+from typing import Literal
+
+import numpy as np
+
+from savvyshrink.estimators.shrinker import Shrinker, no_feedback, rank_one, reciprocal, unchanged
+from savvyshrink.moments.matrices import Array
+from savvyshrink.moments.problem import Problem
+
+
+def linear(problem: Problem, *, variant: Literal["revised", "savvySh"] = "revised") -> Shrinker:
+    """``b + ρMb``, with ``M = D⁻¹Σ − I``, ``D = diag Σ`` and ``ρ = t/(t + ‖Mb‖²)``.
+
+    ``t = s²(tr Σ⁻¹ − tr D⁻¹)`` is the variance at stake. savvySh puts ``b'MMb`` for ``‖Mb‖²``,
+    and divides the residual sum of squares by n less the number of slopes.
+    """
+    gram, b = problem.gram, problem.b[:, None]
+    inverse_d = reciprocal(gram.diagonal)[:, None]
+
+    def times_m(v: Array) -> Array:
+        return inverse_d * gram.dot(v) - v
+
+    def times_m_transposed(v: Array) -> Array:
+        return gram.dot(inverse_d * v) - v
+
+    def smoother(v: Array) -> Array:
+        return gram.project(v + rho * times_m(v))
+
+    scale, step = problem.scale, times_m(b)
+    if variant == "revised":
+        bias_gradient = 2 * times_m_transposed(step)
+    else:
+        bias_gradient = times_m(step) + times_m_transposed(times_m_transposed(b))
+        if not problem.scale_is_known and problem.nobs > gram.rank:
+            scale = problem.rss / (problem.nobs - gram.rank)
+    bias = float(np.vdot(b, bias_gradient)) / 2
+    variance = scale * float(gram.inverse_diagonal.sum() - inverse_d.sum())
+    if variance <= 0 or variance + bias <= 0:
+        return unchanged(rho=0.0)
+    rho = min(variance / (variance + bias), 1.0)
+    feedback = rank_one(gram.project(step)[:, 0], -(rho**2) / variance * bias_gradient[:, 0])
+    return Shrinker(smoother, feedback if rho < 1 else no_feedback, {"rho": rho})

@@ -1,0 +1,61 @@
+"""What an estimator returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from savvyshrink.moments.matrices import Array
+
+# Acts on each column of a (k, p) matrix, so that no k × k matrix need exist.
+LinearMap: TypeAlias = Callable[[Array], Array]
+
+
+def no_feedback(directions: Array) -> Array:
+    """The feedback of an estimator that tunes nothing on the response."""
+    return np.zeros(directions.shape)
+
+
+@dataclass(frozen=True)
+class Shrinker:
+    """The estimate ``C b``, where C may itself have been chosen by looking at b.
+
+    Attributes
+    ----------
+    smoother : LinearMap
+        C.
+    feedback : LinearMap, optional
+        The rest of the estimate's derivative in b, which comes through the choice of C.
+        If an estimator gives none, finite differences stand in.
+    tuning : mapping
+        What the estimator chose, as numbers and arrays.
+    """
+
+    smoother: LinearMap
+    feedback: LinearMap | None = None
+    tuning: Mapping[str, Any] = field(default_factory=dict)
+
+    def __call__(self, b: Array) -> Array:
+        return self.smoother(b[:, None])[:, 0]
+
+
+def unchanged(**tuning: Any) -> Shrinker:
+    """No shrinkage."""
+    return Shrinker(lambda v: v, no_feedback, tuning)
+
+
+def rank_one(response: Array, gradient: Array) -> LinearMap:
+    """The feedback through one tuned number, from the estimate's slope in it and its own in b."""
+    return lambda v: np.outer(response, gradient @ v)
+
+
+def signal_share(signal: Array | float, noise: Array | float) -> Array:
+    """``signal / (signal + noise)``, and 1 where there is no noise."""
+    total = np.add(signal, noise)
+    return np.divide(signal, total, out=np.ones(np.shape(total)), where=np.greater(noise, 0))
+
+
+def reciprocal(values: Array | float) -> Array:
+    """``1 / values``, and 0 at 0."""
+    return np.divide(1.0, values, out=np.zeros(np.shape(values)), where=np.not_equal(values, 0))

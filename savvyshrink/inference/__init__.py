@@ -1,0 +1,1 @@
+"""Risk and covariance of a shrunk estimate."""

@@ -1,0 +1,70 @@
+"""The step that must not raise the deviance (Marschner 2011), for ML and published estimators."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from savvyshrink.irls.steps import Move, Point, Steps
+from savvyshrink.moments.matrices import Array
+
+# Halvings are tried this many to a pass, so a hopeless step costs a few passes at most.
+HALVINGS_PER_PASS, MAX_HALVINGS = 8, 40
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Halve a step until its means are valid and, if it raises the deviance, until it lowers it.
+
+    Attributes
+    ----------
+    tol : float
+        A change in deviance under ``tol · (0.1 + deviance)`` counts as none.
+    greed : float
+        The share of the predicted fall that a step must achieve. Asking for some keeps Fisher
+        scoring from crossing a valley back and forth; savvyGLM asks for none.
+    """
+
+    steps: Steps
+    tol: float
+    greed: float = 0.0
+
+    def __call__(self, point: Point, proposal: Array) -> Move:
+        step, problem = proposal - point.params, point.problem
+        # How fast the deviance falls at the start of the step. If convex, it never falls faster.
+        fall = 2 * float(step @ problem.gram.dot(problem.b - point.params))
+        negligible = self.tol * (0.1 + abs(point.deviance))
+
+        def accepts(length: float, deviance: float, first_valid: bool) -> bool:
+            change = deviance - point.deviance
+            if first_valid and abs(change) < self.tol * (0.1 + abs(deviance)):
+                return True
+            return change <= -max(self.tol * (0.1 + abs(deviance)), self.greed * length * fall)
+
+        def move(length: float, reached: Point | None, blocked: bool) -> Move:
+            if reached is None:
+                return Move(point, 0.0, "boundary" if blocked else "no_descent")
+            if abs(reached.deviance - point.deviance) >= self.tol * (0.1 + abs(reached.deviance)):
+                return Move(reached, length)
+            return Move(reached, length, "boundary" if blocked else "tolerance")
+
+        # A step that is predicted to work gets a full pass, which also poses the next problem.
+        if problem.excess(proposal) - point.decrement < negligible:
+            reached = self.steps.at(proposal)
+            if reached and accepts(1.0, reached.deviance, first_valid=True):
+                return move(1.0, reached, blocked=False)
+
+        first_valid, blocked = True, False
+        for lengths in np.split(0.5 ** np.arange(MAX_HALVINGS), MAX_HALVINGS // HALVINGS_PER_PASS):
+            if not blocked or not first_valid:
+                lengths = lengths[(lengths * fall >= negligible) | (lengths == 1)]
+            if not len(lengths):
+                break
+            deviances = self.steps.deviances(point.params, step, lengths)
+            for length, deviance in zip(lengths.tolist(), deviances.tolist(), strict=True):
+                if deviance == np.inf:
+                    blocked = True
+                elif accepts(length, deviance, first_valid):
+                    return move(length, self.steps.at(point.params + length * step), blocked)
+                else:
+                    first_valid = False
+        return move(0.0, None, blocked)

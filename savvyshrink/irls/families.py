@@ -1,0 +1,188 @@
+"""What IRLS needs of a statsmodels family and link."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+from statsmodels.genmod import families
+from statsmodels.genmod.families import links
+
+from savvyshrink.errors import unknown
+from savvyshrink.irls.support import Support
+from savvyshrink.moments.matrices import Array
+from savvyshrink.moments.rows import Block
+
+EPS = float(np.finfo(float).eps)
+# A mean this small still has a square.
+TINY_MEAN = 1e-150
+
+_BY_NAME = {
+    "gaussian": families.Gaussian,
+    "poisson": families.Poisson,
+    "binomial": families.Binomial,
+    "gamma": families.Gamma,
+    "inverse_gaussian": families.InverseGaussian,
+    "negative_binomial": lambda: families.NegativeBinomial(alpha=1.0),
+    "tweedie": lambda: families.Tweedie(var_power=1.5),
+}
+
+
+@dataclass(frozen=True)
+class Family:
+    """A private copy of a statsmodels family, with the limits that statsmodels leaves unchecked."""
+
+    source: families.Family
+
+    @classmethod
+    def of(cls, family: families.Family | str | None) -> "Family":
+        """From a statsmodels family or its name; None is Gaussian."""
+        if family is None or isinstance(family, str):
+            wanted = (family or "gaussian").casefold().replace("_", "").replace(" ", "")
+            for name, make in _BY_NAME.items():
+                if name.replace("_", "") == wanted:
+                    return cls(make())
+            raise ValueError(unknown("family", family, _BY_NAME))
+        if not isinstance(family, families.Family):
+            raise TypeError(
+                "family must be a name such as 'poisson' or an instance such as "
+                f"sm.families.Poisson(), not {family!r}."
+            )
+        source = copy.deepcopy(family)
+        if isinstance(source, families.Binomial):
+            source.n = 1  # Another model may have left its trial counts here.
+        return cls(source)
+
+    @property
+    def name(self) -> str:
+        return type(self.source).__name__
+
+    @property
+    def link(self) -> links.Link:
+        return self.source.link
+
+    @cached_property
+    def support(self) -> Support:
+        if isinstance(self.source, families.Binomial):
+            return Support(self.name, 0.0, 1.0)
+        if self._variance_power == 0:
+            return Support(self.name)
+        return Support(self.name, 0.0, includes_low=self._variance_power < 2)
+
+    @property
+    def has_unit_dispersion(self) -> bool:
+        return isinstance(
+            self.source, families.Binomial | families.Poisson | families.NegativeBinomial
+        )
+
+    @property
+    def is_linear(self) -> bool:
+        return self._variance_power == 0 and getattr(self.link, "power", None) == 1
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the observed information is the expected."""
+        if self.support.is_binomial:
+            return type(self.link) is links.Logit
+        power = 0 if isinstance(self.link, links.Log) else getattr(self.link, "power", None)
+        counts = isinstance(self.source, families.NegativeBinomial)
+        return power == 1 - self._variance_power and not counts
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The open interval of linear predictors that give a valid mean."""
+        link, support = self.link, self.support
+        if isinstance(link, links.Power):
+            if support.low < 0 and abs(link.power) == 1:
+                return -math.inf, math.inf
+            if support.is_binomial:
+                return (0.0, 1.0) if link.power > 0 else (1.0, math.inf)
+            return 0.0, math.inf
+        capped = support.is_binomial and isinstance(link, links.Log)
+        if capped or isinstance(link, links.LogC | links.NegativeBinomial):
+            return -math.inf, 0.0
+        return -math.inf, math.inf
+
+    @cached_property
+    def unreachable(self) -> tuple[float, ...]:
+        """The responses that the mean approaches only as the linear predictor grows for ever."""
+        if self.support.low < 0 or not self.support.includes_low:
+            return ()
+        if isinstance(self.link, links.Power):
+            return ()
+        if isinstance(self.link, links.LogC):
+            return (1.0,)
+        return (0.0, 1.0) if self.support.is_binomial and self.bounds[1] > 0 else (0.0,)
+
+    @property
+    def _variance_power(self) -> float:
+        powers = {families.Gaussian: 0, families.Gamma: 2, families.InverseGaussian: 3}
+        known = (power for kind, power in powers.items() if isinstance(self.source, kind))
+        return next(known, getattr(self.source, "var_power", 1))
+
+    def allows(self, eta: Array) -> bool:
+        """Whether every linear predictor gives a valid mean."""
+        return bool(self.bounds[0] < eta.min() and eta.max() < self.bounds[1])
+
+    def mean(self, eta: Array) -> Array:
+        """μ, kept far enough inside its range for its variance to be positive."""
+        mu = special.expit(eta) if type(self.link) is links.Logit else self.link.inverse(eta)
+        if self.support.is_binomial:
+            return np.minimum(np.maximum(mu, EPS), 1 - EPS)
+        return np.maximum(mu, TINY_MEAN) if isinstance(self.link, links.Log) else mu
+
+    def slope(self, eta: Array, mu: Array) -> Array:
+        """dμ/dη."""
+        if isinstance(self.link, links.Log):
+            return mu
+        if type(self.link) is links.Logit:
+            return mu * (1 - mu)
+        slope = self.link.inverse_deriv(eta)
+        return np.fmax(slope, EPS) if isinstance(self.link, links.Logit) else slope
+
+    def variance(self, mu: Array) -> Array:
+        return mu * (1 - mu) if self.support.is_binomial else self.source.variance(mu)
+
+    def starting_mean(self, block: Block) -> Array:
+        """The response, moved off the edges of its range as R does."""
+        if self.support.is_binomial:
+            weights = 1.0 if block.weights is None else block.weights
+            return (weights * block.y + 0.5) / (weights + 1)
+        return block.y + 0.1 if self.support.low == 0 and self.support.includes_low else block.y
+
+    def deviance(self, block: Block, mu: Array) -> float:
+        weights = block.total_weights
+        return float(self.source.deviance(block.y, mu, 1.0 if weights is None else weights))
+
+    def working(self, block: Block, eta: Array, mu: Array) -> Block:
+        """The rows of one least-squares step: the working response and weights."""
+        slope = self.slope(eta, mu)
+        z = (block.y - mu) / slope + (eta if block.offset is None else eta - block.offset)
+        weights = slope / self.variance(mu) * slope
+        return replace(
+            block, y=z, weights=weights if block.weights is None else weights * block.weights
+        )
+
+    def curvature_ratio(self, y: Array, mu: Array) -> Array:
+        """Each row's observed information over its expected."""
+        bend = self.source.variance.deriv(mu) / self.variance(mu)
+        return 1 + (y - mu) * (bend + self.link.deriv2(mu) / self.link.deriv(mu))
+
+    def loglike(self, block: Block, mu: Array, scale: float) -> float:
+        """The log-likelihood. A proportion's weight is its number of trials."""
+        y = block.y
+        weights = np.ones(len(y)) if block.weights is None else block.weights
+        if self.support.is_binomial:
+            n = weights if block.trials is None else block.trials
+            ways = -np.log1p(n) - special.betaln(n * y + 1, n * (1 - y) + 1)
+            return block.total(ways / n + special.xlogy(y, mu) + special.xlog1py(1 - y, -mu))
+        counts = 1.0 if block.counts is None else block.counts
+        return float(self.source.loglike(y, mu, weights, counts, scale))
+
+
+def linear_predictor(block: Block, params: Array) -> Array:
+    """η, offset included."""
+    eta = block.x @ params
+    return eta if block.offset is None else eta + block.offset

@@ -1,0 +1,83 @@
+"""Detecting separation: directions along which the likelihood rises for ever."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from savvyshrink.irls.families import linear_predictor
+from savvyshrink.irls.loop import Control, Path, maximise
+from savvyshrink.irls.steps import Point, Steps
+from savvyshrink.moments.matrices import Array, squared_norms
+from savvyshrink.moments.rows import Block, sum_blocks
+from savvyshrink.moments.summary import take_moments
+
+# Any value under 1 proves that ML exists; this one leaves room for rounding.
+OVERLAP_PROOF = 0.95
+
+
+@dataclass(frozen=True)
+class Separation:
+    """The columns to blame, and ML's standard-error vectors along the endless directions."""
+
+    columns: tuple[int, ...]
+    directions: Array
+
+
+def find_separation(steps: Steps, point: Point) -> Separation | None:
+    """Prove that ML exists, which for a healthy fit takes one light pass, or else follow it out.
+
+    A Newton step's weighted residuals are orthogonal to the columns. If each keeps the sign that
+    it had before the step, no direction can improve every row at once (Stiemke's lemma).
+    """
+    if not steps.family.unreachable or point.problem.df_resid == 0:
+        return None
+    start = point
+    for tol in (None, 1e-3, 1e-8):
+        if tol:
+            point = maximise(steps, Control(tol=tol), Path(point)).end
+        if _greatest_gain(steps, point) < OVERLAP_PROOF:
+            return None
+    return _describe(steps, point, start)
+
+
+def _gains(steps: Steps, point: Point) -> Callable[[Block], Array]:
+    """The share of its working residual that a Newton step closes, in rows at an extreme."""
+    family, params, step = steps.family, point.params, point.problem.b - point.params
+
+    def evaluate(block: Block) -> Array:
+        eta = linear_predictor(block, params)
+        with np.errstate(all="ignore"):
+            mu = family.mean(eta)
+            gain = (block.x @ step) * family.slope(eta, mu) / (block.y - mu)
+        extreme = (block.y == family.unreachable[0]) | (block.y == family.unreachable[-1])
+        return np.where(extreme, gain, 0.0)
+
+    return evaluate
+
+
+def _greatest_gain(steps: Steps, point: Point) -> float:
+    gains = _gains(steps, point)
+    return sum_blocks(steps.rows, lambda block: float(gains(block).max()), max)
+
+
+def _describe(steps: Steps, point: Point, start: Point) -> Separation | None:
+    """The directions of which only the rows on their way to a perfect fit say anything."""
+    gains, working = _gains(steps, point), steps.working(point.params)
+
+    def overlapping(block: Block) -> tuple[Block, float]:
+        rows = working(block)[0]
+        return replace(rows, weights=(gains(block) < 0.5) * rows.weights), 0.0
+
+    gram = point.problem.gram
+    remaining = take_moments(steps.rows, overlapping).uncentred_root[:, :-1] @ gram.inverse_root
+    information, vectors = np.linalg.eigh(remaining.T @ remaining)
+    directions = gram.inverse_root @ vectors[:, information < 0.5]
+    if not directions.size:
+        return None
+    blamed = squared_norms(directions) > 0.5 * gram.inverse_diagonal
+    if directions.shape[1] == gram.rank:
+        # Everything diverges together, so blame the columns that move η the most.
+        reach = np.abs(point.params) * np.sqrt(squared_norms(start.problem.gram.root[1:].T))
+        blamed = reach >= reach.max() / 2
+    return Separation(tuple(np.flatnonzero(blamed).tolist()), directions)

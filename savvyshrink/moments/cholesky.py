@@ -1,0 +1,68 @@
+"""The part of a triangular root that cross-products alone determine accurately."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from savvyshrink.moments.matrices import Array
+
+
+@dataclass(frozen=True)
+class PartialRoot:
+    """Leading rows of a root of ``z'z``, where z is ``[1, x, y]``.
+
+    Attributes
+    ----------
+    rows : ndarray
+        One row for each strong column, and one column for each of z.
+    strong : ndarray of int
+        The ones, then the pivots in order; ``rows[:, strong]`` is upper triangular.
+    weak : ndarray of int
+        The columns, other than zeros, that the strong ones explain almost entirely.
+    """
+
+    rows: Array
+    strong: Array
+    weak: Array
+
+
+def solve_triangle(triangle: Array, right: Array, transposed: bool = False) -> Array:
+    """Solve an upper triangular system, without the overhead of SciPy's wrapper."""
+    if not triangle.size or not right.size:
+        return np.zeros(right.shape)
+    return lapack.dtrtrs(triangle, right, trans=int(transposed))[0]
+
+
+def partial_root(products: Array, floor: float) -> PartialRoot:
+    """Factorise ``z'z`` while a pivot keeps more than `floor` of its column's sum of squares.
+
+    Rounding in the products leaves a pivot with a relative error of about ``eps / floor``.
+    The ones come first, which centres the rest, and y comes last.
+    """
+    squares = products.diagonal()
+    norms = np.sqrt(np.where(squares > 0, squares, 1.0))
+    left = products / norms
+    left /= norms[:, None]
+    ones_row = left[0].copy()
+    left -= np.outer(ones_row, ones_row)
+
+    factor, pivots, rank, _ = lapack.dpstrf(left[1:-1, 1:-1], tol=floor)
+    if left.diagonal()[1:-1].max() <= floor:
+        rank = 0  # LAPACK takes the first pivot however small it is.
+    # Counting from one, LAPACK's pivots are already positions in z.
+    rows = np.zeros((rank + 2, len(products)), order="F")
+    rows[0] = ones_row
+    rows[1:-1, pivots] = upper = np.triu(factor[:rank])
+    rows[1:-1, -1] = effects = solve_triangle(upper[:, :rank], left[pivots[:rank], -1], True)
+    strong, weak = [0, *pivots[:rank].tolist()], pivots[rank:].tolist()
+
+    unexplained = left[-1, -1] - effects @ effects
+    if unexplained > floor:
+        rows[-1, -1] = np.sqrt(unexplained)
+        strong.append(len(products) - 1)
+    else:
+        weak.append(len(products) - 1)
+    rows *= norms
+    nonzero = [column for column in weak if squares[column] > 0]
+    return PartialRoot(rows[: len(strong)], np.array(strong), np.array(nonzero, dtype=int))

@@ -1,0 +1,184 @@
+"""The cross-product matrix Σ = X'X, held as a triangular root."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from savvyshrink.moments.cholesky import solve_triangle
+from savvyshrink.moments.matrices import Array, squared_norms
+
+# Σ's own eigenvalues have nine good digits down to this fraction of the largest.
+EIGENVALUE_FLOOR = 1e-7
+# A column takes part in a dependency if it carries this share of it.
+ALIAS_FLOOR = 1e-7
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The nonzero eigenvalues of Σ, largest first, and their eigenvectors as columns."""
+
+    values: Array
+    vectors: Array
+
+    def remove(self, shares: Array) -> Callable[[Array], Array]:
+        """The map that takes away these shares of the components along the eigenvectors."""
+        return lambda v: v - self.vectors @ (shares[:, None] * (self.vectors.T @ v))
+
+
+@dataclass(frozen=True)
+class Gram:
+    """Σ, and what estimators ask of it. Inverses are taken on the identified subspace.
+
+    Attributes
+    ----------
+    root : ndarray, (rank, k)
+        ``root'root = Σ``.
+    order : ndarray of int, (k,)
+        ``root[:, order]`` is upper triangular, with no zero on its diagonal.
+    noise : ndarray, (k,)
+        For each column, the norm below which what is left of it is only rounding.
+    """
+
+    root: Array
+    order: Array
+    noise: Array
+
+    @property
+    def rank(self) -> int:
+        return self.root.shape[0]
+
+    @property
+    def size(self) -> int:
+        return self.root.shape[1]
+
+    @property
+    def full_rank(self) -> bool:
+        return self.rank == self.size
+
+    @cached_property
+    def triangle(self) -> Array:
+        return self.root[:, self.order[: self.rank]]
+
+    @cached_property
+    def matrix(self) -> Array:
+        return self.root.T @ self.root
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return squared_norms(self.root.T)
+
+    @cached_property
+    def inverse_root(self) -> Array:
+        """F, (k, rank), with ``FF' = Σ⁻¹`` and ``root F = I``."""
+        inverse = np.zeros((self.size, self.rank))
+        if self.full_rank and self.rank:
+            inverse[self.order] = lapack.dtrtri(self.triangle)[0]
+        elif self.rank:
+            # Householder reflections respect small rows only if the large ones come first.
+            by_size = np.argsort(-self.diagonal, kind="stable")
+            basis, triangle, pivots = linalg.qr(
+                self.root.T[by_size], mode="economic", pivoting=True
+            )
+            inverse[np.ix_(by_size, pivots)] = solve_triangle(triangle, basis.T).T
+        return inverse
+
+    @cached_property
+    def inverse_diagonal(self) -> Array:
+        return squared_norms(self.inverse_root)
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        if 0 < self.size <= 2 * self.rank:
+            values, vectors = np.linalg.eigh(self.matrix)
+            values, vectors = values[::-1][: self.rank], vectors[:, ::-1][:, : self.rank]
+            if values[-1] > EIGENVALUE_FLOOR * values[0]:
+                return Spectrum(values, np.ascontiguousarray(vectors))
+        # Pivoting grades the root, whose SVD then resolves the small eigenvalues too.
+        graded, pivots = linalg.qr(self.root, mode="r", pivoting=True)
+        left, singular, _ = linalg.svd(graded.T, full_matrices=False)
+        return Spectrum(singular**2, left[np.argsort(pivots)])
+
+    @cached_property
+    def aliases(self) -> Array:
+        """The columns ``order[rank:]`` as combinations of the columns ``order[:rank]``."""
+        basic, aliased = np.split(self.order, [self.rank])
+        weights = solve_triangle(self.triangle, self.root[:, aliased])
+        # Compare spreads, in which a constant column counts with its value.
+        spread = np.sqrt(squared_norms(self.root[1:].T))
+        spread = np.where(spread > self.noise, spread, np.sqrt(self.diagonal))
+        floor = np.maximum(ALIAS_FLOOR * spread, self.noise)[aliased]
+        return np.where(np.abs(weights) * spread[basic, None] > floor, weights, 0.0)
+
+    @cached_property
+    def identified(self) -> Array:
+        """Whether the data determine each coefficient."""
+        mask = np.ones(self.size, dtype=bool)
+        if not self.full_rank:
+            mask[self.order[self.rank :]] = False
+            mask[self.order[: self.rank]] = ~self.aliases.any(axis=1)
+        return mask
+
+    def dot(self, v: Array) -> Array:
+        """``Σ v``."""
+        return self.root.T @ (self.root @ v)
+
+    def solve(self, v: Array) -> Array:
+        """``Σ⁻¹ v``."""
+        return self.inverse_root @ (self.inverse_root.T @ v)
+
+    def least_squares(self, effects: Array) -> Array:
+        """The shortest v with ``root v = effects``."""
+        if not self.full_rank:
+            return self.inverse_root @ effects
+        solution = np.empty(effects.shape)
+        solution[self.order] = solve_triangle(self.triangle, effects)
+        return solution
+
+    def project(self, v: Array) -> Array:
+        """The part of v in the identified subspace."""
+        return v if self.full_rank else self.least_squares(self.root @ v)
+
+    def ridge_solver(self, alpha: float) -> Callable[[Array], Array]:
+        """The map ``v → (Σ + αI)⁻¹ v``, for v in the identified subspace."""
+        if not self.full_rank:
+            values, vectors = self.spectrum.values, self.spectrum.vectors
+            return lambda v: vectors @ (vectors.T @ v / (values + alpha)[:, None])
+        triangle = add_rows(self.triangle, np.sqrt(alpha) * np.eye(self.size), self.size)
+
+        def solve(v: Array) -> Array:
+            solution = np.empty(v.shape)
+            solution[self.order] = lapack.dpotrs(triangle, v[self.order])[0]
+            return solution
+
+        return solve
+
+    def scaled(self, units: Array) -> "Gram":
+        """Σ of the columns divided by `units`."""
+        return replace(self, root=self.root / units, noise=self.noise / units)
+
+
+def add_rows(triangle: Array, rows: Array, triangular_rows: int = 0) -> Array:
+    """The triangular root of `triangle` stacked on `rows`, the last of which may be triangular."""
+    return lapack.dtpqrt(triangular_rows, min(len(triangle), 32), triangle, rows)[0]
+
+
+def factorise(columns: Array, noise: Array, others: Array) -> tuple[Gram, Array, Array]:
+    """Find the rank of `columns` by pivoted QR, and carry `others` through the same rotation.
+
+    Returns
+    -------
+    gram : Gram
+    explained, unexplained : ndarray
+        The rotated `others`, split into the rows in the span of `columns` and the rest.
+    """
+    # What is only rounding must not be scaled up later into a column.
+    columns = np.where(np.sqrt(squared_norms(columns.T)) > noise, columns, 0.0)
+    basis, triangle, order = linalg.qr(columns / noise, pivoting=True)
+    rank = int(np.count_nonzero(np.abs(triangle.diagonal()) > 1))
+    root = triangle[:rank, np.argsort(order)] * noise
+    rotated = basis.T @ others
+    return Gram(root, order, noise), rotated[:rank], rotated[rank:]

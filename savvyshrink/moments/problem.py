@@ -1,0 +1,152 @@
+"""The factorised least-squares problem that every estimator is a function of."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from savvyshrink.moments.gram import Gram, add_rows, factorise
+from savvyshrink.moments.matrices import Array, squared_norms
+from savvyshrink.moments.rows import Block
+from savvyshrink.moments.summary import Moments
+from savvyshrink.moments.terms import Term
+
+# What other columns leave of a column is rounding if it is under this share of its spread,
+# or under this many times the precision of its values.
+RANK_TOLERANCE = 2e-12
+VALUE_PRECISION = 16 * np.finfo(float).eps
+
+# Makes one more pass over the problem's rows, adding up a function of each block.
+RowSum: TypeAlias = Callable[[Callable[[Block], Any]], Any]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An estimate ``b`` with mean β and covariance ``s²Σ⁻¹``.
+
+    Attributes
+    ----------
+    gram : Gram
+        Σ.
+    b : ndarray
+        The least-squares solution of smallest norm.
+    scale : float
+        s², or zero if there are no residual degrees of freedom.
+    df_resid : float
+        ν; infinite if the scale is known.
+    nobs, weight : float
+        The number of rows, and the sum of their weights.
+    constant : ndarray, optional
+        Coefficients that give a constant column: the intercept, or a full set of dummies.
+    terms : tuple of Term
+    sum_rows : callable, optional
+        Access to the rows, for the few estimators that need more than moments.
+    quartic : float, optional
+        ``Σ ‖x_i‖⁴``, if the first pass took it.
+    """
+
+    gram: Gram
+    b: Array
+    scale: float
+    df_resid: float
+    nobs: float
+    weight: float
+    constant: Array | None = None
+    terms: tuple[Term, ...] = ()
+    sum_rows: RowSum | None = None
+    quartic: float | None = None
+
+    @property
+    def scale_is_known(self) -> bool:
+        return math.isinf(self.df_resid)
+
+    @property
+    def rss(self) -> float:
+        """The residual sum of squares of `b`, where the scale is estimated."""
+        return self.scale * self.df_resid
+
+    def excess(self, params: Array) -> float:
+        """How much larger the residual sum of squares is at `params` than at `b`."""
+        gap = self.gram.root @ (params - self.b)
+        return float(gap @ gap)
+
+    def require_rows(self, method: str) -> RowSum:
+        """Access to the rows, or an error that says who wanted them."""
+        if self.sum_rows is None:
+            raise ValueError(
+                f"{method} needs the rows, which this model does not have. Choose another method."
+            )
+        return self.sum_rows
+
+
+def pose(moments: Moments, terms: tuple[Term, ...] = (), sum_rows: RowSum | None = None) -> Problem:
+    """Factorise the moments, judging rank after centring and scaling."""
+    spread = np.sqrt(squared_norms(moments.root[:, :-1].T))
+    level = np.sqrt(moments.weight) * np.abs(moments.mean[:-1])
+    noise = np.maximum(RANK_TOLERANCE * spread, VALUE_PRECISION * level)
+    constants = np.flatnonzero((spread <= noise) & (level > 0))
+    noise[noise == 0] = 1.0
+    if len(constants):
+        # Ones make the best intercept, where there is a choice.
+        intercept = constants[np.argmax(moments.mean[constants] == 1)]
+        gram, effects, rss = _with_intercept(moments, noise, intercept)
+        constant: Array | None = np.eye(1, gram.size, intercept)[0]
+    else:
+        gram, effects, rss, constant = _through_origin(moments, noise)
+    df_resid = max(moments.nobs - gram.rank, 0.0)
+    return Problem(
+        gram=gram,
+        b=gram.least_squares(effects),
+        scale=rss / df_resid if df_resid else 0.0,
+        df_resid=df_resid,
+        nobs=moments.nobs,
+        weight=moments.weight,
+        constant=constant,
+        terms=terms,
+        sum_rows=sum_rows,
+        quartic=moments.quartic,
+    )
+
+
+def _with_intercept(moments: Moments, noise: Array, intercept: int) -> tuple[Gram, Array, float]:
+    """The means are the first row of the root, and the centred root is the rest."""
+    x, y = moments.root[:, :-1], moments.root[:, -1]
+    if moments.pivots is None:
+        slopes, effects, residuals = factorise(x, noise, y)
+        root, pivots = slopes.root, slopes.order[: slopes.rank]
+    else:
+        pivots = moments.pivots
+        root, effects, residuals = x[: len(pivots)], y[: len(pivots)], y[len(pivots) :]
+    means = np.sqrt(moments.weight) * moments.mean
+    whole = np.empty((len(root) + 1, len(noise)), order="F")
+    whole[0], whole[1:] = means[:-1], root
+    gram = Gram(whole, _leading(np.append(intercept, pivots), len(noise)), noise)
+    return gram, np.append(means[-1], effects), float(residuals @ residuals)
+
+
+def _through_origin(moments: Moments, noise: Array) -> tuple[Gram, Array, float, Array | None]:
+    """Put the means back, and see whether some columns add up to a constant."""
+    k, pivots = len(noise), moments.pivots
+    if pivots is not None and len(pivots) == k:
+        order = np.append(pivots, k)
+        centred = np.zeros((k + 1, k + 1), order="F")
+        centred[: len(moments.root)] = moments.root[:, order]
+        whole = add_rows(centred, np.sqrt(moments.weight) * moments.mean[None, order])
+        gram = Gram(whole[:k, np.argsort(pivots)], pivots, noise)
+        return gram, whole[:k, k], float(whole[k, k] ** 2), None
+    root = moments.uncentred_root
+    ones = np.eye(len(root), 1)
+    gram, explained, residuals = factorise(root[:, :k], noise, np.hstack([root[:, k:], ones]))
+    rss, off_constant = squared_norms(residuals.T).tolist()
+    # Columns that span every row span the ones too, without meaning to.
+    spans_ones = off_constant < RANK_TOLERANCE**2 * 1e4 and gram.rank < moments.nobs
+    return gram, explained[:, 0], rss, gram.least_squares(explained[:, 1]) if spans_ones else None
+
+
+def _leading(first: Array, size: int) -> Array:
+    """All the columns, with `first` in front."""
+    if len(first) == size:
+        return first
+    return np.concatenate([first, np.setdiff1d(np.arange(size), first)])

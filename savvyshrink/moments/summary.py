@@ -1,0 +1,204 @@
+"""The mergeable summary of a set of rows, and the pass that takes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from savvyshrink.moments.cholesky import PartialRoot, partial_root, solve_triangle
+from savvyshrink.moments.matrices import (
+    Array,
+    BlockMatrix,
+    Split,
+    cross_products,
+    premultiply,
+    squared_norms,
+    to_dense,
+)
+from savvyshrink.moments.rows import Block, Rows, Table, add_each
+
+# A pivot this small a share of its column still has ten good digits.
+PIVOT_FLOOR = 1e-5
+# Below this many operations, a QR of every column is cheap, and the most accurate.
+SMALL_QR = 10**7
+SAMPLE_ROWS = 256
+
+# Gives a block other weights and responses, and a loss to add up in the same pass.
+Reweigh: TypeAlias = Callable[[Block], tuple[Block, float]]
+
+
+@dataclass(frozen=True)
+class Moments:
+    """All that least squares needs to know of the rows ``[x, y]``.
+
+    Attributes
+    ----------
+    nobs, weight : float
+        The number of rows, and the sum of their weights.
+    mean : ndarray, (k + 1,)
+        The weighted means.
+    root : ndarray, (m, k + 1)
+        ``root'root`` is the weighted, centred cross-products.
+    pivots : ndarray of int, optional
+        If x's varying columns are well conditioned, the order that makes `root` triangular.
+    quartic : float, optional
+        ``Σ ‖x_i‖⁴`` of the weighted rows, which Ledoit and Wolf's rule needs.
+    loss : float
+        The total that a `Reweigh` reported.
+    """
+
+    nobs: float
+    weight: float
+    mean: Array
+    root: Array
+    pivots: Array | None = None
+    quartic: float | None = None
+    loss: float = 0.0
+
+    @property
+    def uncentred_root(self) -> Array:
+        return np.vstack([np.sqrt(self.weight) * self.mean, self.root])
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The summary of both sets of rows."""
+        weight = self.weight + other.weight
+        share = other.weight / weight if weight else 0.0
+        gap = other.mean - self.mean
+        between = np.sqrt(self.weight * share) * gap
+        return Moments(
+            nobs=self.nobs + other.nobs,
+            weight=weight,
+            mean=self.mean + share * gap,
+            root=_compress(np.vstack([self.root, other.root, between])),
+            quartic=None if self.quartic is None else self.quartic + (other.quartic or 0.0),
+            loss=self.loss + other.loss,
+        )
+
+
+def take_moments(
+    rows: Rows, reweigh: Reweigh | None = None, quartic: bool = False, floor: float = PIVOT_FLOOR
+) -> Moments:
+    """Summarise the rows in one pass over the partitions."""
+    return rows.reduce(lambda table: _summarise(table, reweigh, quartic, floor), Moments.merge)
+
+
+def from_root(root: Array, nobs: float, shift: Array | float = 0.0) -> Moments:
+    """Moments from a root of ``[1, x − shift, y − shift]`` whose first row is the ones'."""
+    return Moments(nobs, root[0, 0] ** 2, shift + root[0, 1:] / (root[0, 0] or 1.0), root[1:, 1:])
+
+
+def quartic_sum(block: Block) -> float:
+    """``Σ ‖x_i‖⁴`` of a block's weighted rows."""
+    norms = squared_norms(block.x)
+    return block.total(norms * (norms if block.weights is None else norms * block.weights))
+
+
+def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: float) -> Moments:
+    n, k = table.x.shape
+    shift = _centre_of_sample(table, shift_response=reweigh is None)
+
+    def read(rows: slice) -> tuple[BlockMatrix, Array]:
+        block = table.block(rows)
+        block, loss = reweigh(block) if reweigh else (block, 0.0)
+        totals = np.array([block.nobs, loss, quartic_sum(block) if quartic else 0.0])
+        return _augment(block, shift), totals
+
+    def multiply(rows: slice) -> tuple[Array, Array]:
+        z, totals = read(rows)
+        return cross_products(z), totals
+
+    pivots = None
+    if n <= k:
+        # Wide rows are smaller than their cross-products.
+        z, totals = read(slice(0, n))
+        root = _centre_rows(to_dense(z))
+    else:
+        products, totals = table.fold(multiply, add_each)
+        partial = partial_root(products, floor)
+        if len(partial.weak) and n * k * k < SMALL_QR:
+            varying = np.flatnonzero(products.diagonal()[1:]) + 1
+            partial = PartialRoot(partial.rows[:1], partial.strong[:1], varying)
+        root = partial.rows
+        if len(partial.weak) and np.isfinite(totals[1]):
+            root = _complete(partial, table, lambda rows: read(rows)[0])
+        if not (partial.weak <= k).any():
+            pivots = partial.strong[(partial.strong > 0) & (partial.strong <= k)] - 1
+    nobs, loss, fourth = totals.tolist()
+    moments = from_root(root, nobs, shift)
+    return replace(moments, pivots=pivots, quartic=fourth if quartic else None, loss=loss)
+
+
+def _centre_of_sample(table: Table, shift_response: bool) -> Array:
+    """Values near the means of ``[x, y]``, and exactly those of constant columns."""
+    n, k = table.x.shape
+    sample = table.block(slice(0, n, max(n // SAMPLE_ROWS, 1)))
+    ones = np.ones(len(sample.y))
+
+    def centre(values: Array) -> Array:
+        return values[0] + ones @ (values - values[0]) / len(ones)
+
+    shift = np.zeros(k + 1)
+    if isinstance(sample.x, Split):
+        shift[sample.x.dense_columns] = centre(sample.x.dense)
+    else:
+        shift[:-1] = centre(sample.x)
+    shift[-1] = centre(sample.y) if shift_response else 0.0
+    return shift
+
+
+def _augment(block: Block, shift: Array) -> BlockMatrix:
+    """``[1, x − shift, y − shift]``, times the root of the weights."""
+    x, weights = block.x, block.total_weights
+    roots = None if weights is None else np.sqrt(weights)[:, None]
+    dense, at = (x.dense, x.dense_columns) if isinstance(x, Split) else (x, slice(-1))
+    by_rows = dense.strides[0] > dense.strides[1]
+    z = np.empty((len(dense), dense.shape[1] + 2), order="C" if by_rows else "F")
+    z[:, 0] = 1.0
+    np.subtract(dense, shift[at], out=z[:, 1:-1])
+    z[:, -1] = block.y - shift[-1]
+    if roots is not None:
+        z *= roots
+    if not isinstance(x, Split):
+        return z
+    positions = np.concatenate([[0], x.dense_columns + 1, [x.width + 1]])
+    values = x.values if roots is None else x.values * roots
+    return Split(z, positions, x.columns + 1, values, x.width + 2)
+
+
+def _centre_rows(z: Array) -> Array:
+    """A root of ``z'z``: the ones' row, then the rows less their means."""
+    norm = np.linalg.norm(z[:, 0]) or 1.0
+    first = z[:, 0] @ z / norm
+    return np.vstack([first, z - np.outer(z[:, 0] / norm, first)])
+
+
+def _complete(partial: PartialRoot, table: Table, read: Callable[[slice], BlockMatrix]) -> Array:
+    """Finish the root from the rows, by a QR of what the strong columns leave of the weak.
+
+    Small residuals are then measured, not found by subtracting large sums of squares.
+    """
+    root, strong, weak = partial.rows.copy(), partial.strong, partial.weak
+    triangle = root[:, strong]
+    residualise = np.zeros((root.shape[1], len(weak)))
+    residualise[strong] = -solve_triangle(triangle, root[:, weak])
+    residualise[weak, np.arange(len(weak))] = 1.0
+
+    def measure(rows: slice) -> tuple[Array, Array]:
+        z = read(rows)
+        residuals = z @ residualise
+        return _compress(residuals), premultiply(residuals.T, z)
+
+    remainder, overlap = table.fold(
+        measure, lambda a, b: (_compress(np.vstack([a[0], b[0]])), a[1] + b[1])
+    )
+    # Rounding left a trace of the strong columns in the residuals.
+    root[:, weak] += solve_triangle(triangle, overlap.T[strong], transposed=True)
+    below = np.zeros((len(remainder), root.shape[1]))
+    below[:, weak] = remainder
+    return np.vstack([root, below])
+
+
+def _compress(root: Array) -> Array:
+    """A root of the same cross-products, with no more rows than columns."""
+    return np.linalg.qr(root, mode="r") if root.shape[0] > root.shape[1] else root
