@@ -48,6 +48,7 @@ class Move:
 class Response:
     """The weighted means of the response and offset, and whether the response is all 0 or 1."""
 
+    nobs: float
     mean: float
     mean_offset: float
     is_binary: bool
@@ -65,12 +66,14 @@ class Steps:
     @cached_property
     def response(self) -> Response:
         def totals(table: Table) -> tuple[float, ...]:
-            y, sides = table.y, Block(table.y, table.y, table.weights, table.counts)
+            y = table.y
+            sides = Block(y[:, None], y, table.weights, table.counts)
             offset = 0.0 if table.offset is None else sides.total(table.offset)
-            return sides.total(np.ones(len(y))), sides.total(y), offset, np.count_nonzero(y * y - y)
+            fractions = np.count_nonzero(y * y != y)
+            return sides.nobs, sides.total(np.ones(len(y))), sides.total(y), offset, fractions
 
-        weight, y, offset, fractional = self.rows.reduce(totals, add_each)
-        return Response(y / weight, offset / weight, is_binary=not fractional)
+        nobs, weight, y, offset, fractions = self.rows.reduce(totals, add_each)
+        return Response(nobs, y / weight, offset / weight, is_binary=not fractions)
 
     def working(self, params: Array | None) -> Callable[[Block], tuple[Block, float]]:
         """The function from a block to its working rows and deviance, infinite if invalid."""

@@ -1,0 +1,106 @@
+"""What all models share: their data, statsmodels' attributes, and their stored form."""
+
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from statsmodels.base.model import Model
+
+from savvyshrink.design import Dataset
+from savvyshrink.moments.matrices import Array, to_dense
+from savvyshrink.results import record
+from savvyshrink.results.base import ShrinkageResults
+
+# Raise this, and migrate older states in `_restore`, whenever a stored field changes.
+FORMAT_VERSION = 1
+
+_KINDS: dict[str, type["ShrinkageModel"]] = {}
+
+
+class ShrinkageModel(Model):
+    """A dataset, in a shell that statsmodels' tools recognise. Fitting never changes it."""
+
+    results_class: ClassVar[type[ShrinkageResults]]
+    kind: ClassVar[str]
+    dataset: Dataset
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            _KINDS[cls.kind] = cls
+
+    @classmethod
+    def _of(cls, dataset: Dataset, **attributes: Any) -> Self:
+        """A model of rows that are already clean."""
+        model = object.__new__(cls)
+        vars(model).update(attributes, dataset=dataset)
+        return model
+
+    @property
+    def formula(self) -> str:
+        """The formula, if the model has one."""
+        if self.dataset.formula is None:
+            raise AttributeError("This model was not made from a formula.")
+        return self.dataset.formula
+
+    @property
+    def data(self) -> SimpleNamespace:
+        """The names, where statsmodels looks for them."""
+        names = list(self.dataset.names)
+        return SimpleNamespace(
+            xnames=names, param_names=names, cov_names=names, ynames=self.dataset.response
+        )
+
+    @property
+    def endog(self) -> Array:
+        """The response of the rows used; for a binomial, the proportion of successes."""
+        return np.asarray(self.dataset.evaluate(lambda block: block.y))
+
+    @property
+    def exog(self) -> Array:
+        """The whole design matrix, which is built only on this request."""
+        return np.asarray(self.dataset.evaluate(lambda b: to_dense(b.x), self.dataset.names))
+
+    def with_dataset(self, dataset: Dataset) -> Self:
+        """The same model of other rows."""
+        return self._of(dataset)
+
+    def pickled(self, fit: dict[str, Any] | None = None) -> tuple[Any, ...]:
+        """What `pickle` stores of this model, and of one of its fits: plain data and a version."""
+        state = {
+            "format": FORMAT_VERSION,
+            "kind": self.kind,
+            "dataset": self.dataset.to_state(),
+            "settings": self._settings(),
+            "fit": fit,
+        }
+        return _restore, (state,)
+
+    def _settings(self) -> dict[str, Any]:
+        """What defines the model besides its dataset, as plain data."""
+        return {}
+
+    @classmethod
+    def _from_settings(cls, dataset: Dataset, settings: dict[str, Any]) -> Self:
+        return cls._of(dataset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.pickled()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._of(**vars(self))
+
+
+def _restore(state: dict[str, Any]) -> Any:
+    """Rebuild a model, or its results, from the stored state."""
+    if state["format"] > FORMAT_VERSION:
+        raise ValueError(
+            f"This was saved in format {state['format']} by a newer savvyshrink; this one reads "
+            f"up to format {FORMAT_VERSION}. Upgrade savvyshrink to load it."
+        )
+    dataset = Dataset.from_state(state["dataset"])
+    model = _KINDS[state["kind"]]._from_settings(dataset, state["settings"])
+    return model.results_class(model, record.from_state(state["fit"])) if state["fit"] else model
+
+
+# Every saved file calls this function, so it must keep one address however the modules move.
+_restore.__module__ = "savvyshrink"

@@ -1,0 +1,96 @@
+"""Shrinking an estimate that comes with its covariance, but not its rows."""
+
+import math
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savvyshrink.estimators.apply import Recipe, estimate
+from savvyshrink.estimators.table import OLS, find_method
+from savvyshrink.inference.cov_types import Errors
+from savvyshrink.models.assembly import assemble
+from savvyshrink.models.base import ShrinkageModel
+from savvyshrink.models.cross_products import name_columns, read_pair
+from savvyshrink.models.options import make_recipe
+from savvyshrink.moments.given import from_estimate
+from savvyshrink.results.base import ShrinkageResults
+from savvyshrink.results.record import Fit
+
+INTERCEPT_NAMES = ("Intercept", "intercept", "const")
+
+
+class ShrunkEstimate(ShrinkageModel):
+    """The names of an estimate's coefficients, which is all the model that `shrink` has."""
+
+    kind, results_class = "estimate", ShrinkageResults
+
+
+def shrink(
+    fitted: Any,
+    method: str = "JS",
+    *,
+    cov: Any = None,
+    keep: Any = None,
+    target: Any = None,
+    standardize: bool = False,
+    **options: Any,
+) -> ShrinkageResults:
+    """Shrink any estimate ``b ~ N(β, V)``, with V taken as known.
+
+    The estimators run with ``Σ = V⁻¹`` and ``s² = 1``, and the prediction loss has ``Q = V⁻¹``.
+
+    Parameters
+    ----------
+    fitted : results, Series or array
+        Anything with `params` and `cov_params()` (or linearmodels' `cov`), or the estimate itself.
+        A coefficient named "Intercept" or "const" is treated as the intercept.
+    method : str
+        Any but "LW", "QIS" and "POET", which need more than a covariance.
+    cov : matrix or vector, optional
+        V, or its diagonal: the squared standard errors. Required for a bare estimate.
+    keep, target, standardize, **options
+        As for `ShrinkageOLS.fit`.
+
+    Returns
+    -------
+    ShrinkageResults
+    """
+    is_results = not isinstance(fitted, pd.Series) and hasattr(fitted, "params")
+    params = fitted.params if is_results else fitted
+    if cov is None and not is_results:
+        raise ValueError("Pass a fitted model, or give the estimate's covariance as cov=.")
+    if cov is None:
+        cov = fitted.cov_params() if hasattr(fitted, "cov_params") else fitted.cov
+    elif isinstance(cov, pd.Series):
+        cov = pd.DataFrame(np.diag(cov), cov.index, cov.index)
+    elif np.ndim(cov) == 1:
+        cov = np.diag(cov)
+    params, cov, labels = read_pair(params, cov, ("params", "cov"))
+
+    # Array-fitted statsmodels results keep their names on the model.
+    names = (
+        getattr(getattr(fitted, "model", None), "exog_names", None) if labels is None else labels
+    )
+    found = [
+        at for at, name in enumerate(() if names is None else names) if name in INTERCEPT_NAMES
+    ]
+    intercept = found[0] if found else None
+    model = ShrunkEstimate._of(name_columns(labels, len(params), intercept))
+    problem = from_estimate(params, cov, intercept)
+
+    def record(recipe: Recipe) -> Fit:
+        return assemble(
+            problem,
+            estimate(problem, recipe),
+            middle=1.0,
+            errors=Errors("nonrobust", use_t=False, df=math.inf),
+            scale=1.0,
+            df_scale=math.inf,
+            unshrunk=cache(partial(record, Recipe(OLS))) if recipe.shrinks else None,
+        )
+
+    chosen = find_method(method, OLS)
+    recipe = make_recipe(model.dataset, chosen, options, keep, target, standardize, shrink)
+    return ShrinkageResults(model, record(recipe))

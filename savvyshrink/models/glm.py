@@ -1,0 +1,198 @@
+"""The generalised linear model."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import patsy
+from statsmodels.genmod.families import links
+
+from savvyshrink import design
+from savvyshrink.errors import ConvergenceWarning, SeparationWarning, warn
+from savvyshrink.estimators.apply import Recipe
+from savvyshrink.estimators.table import ML, find_method
+from savvyshrink.inference.cov_types import CovType
+from savvyshrink.irls import family_state
+from savvyshrink.irls.families import Family
+from savvyshrink.irls.loop import Control
+from savvyshrink.models.glm_fitting import GLMFitter
+from savvyshrink.models.options import make_recipe, refuse_unknown
+from savvyshrink.models.regression import RegressionModel
+from savvyshrink.results.glm import FAILURES, ShrinkageGLMResults, describe_separation
+from savvyshrink.results.labels import per_column
+
+
+class ShrinkageGLM(RegressionModel):
+    """The model ``g(μ) = Xβ + offset + log(exposure)``, with ``Var(y) = φ V(μ)/w``.
+
+    Parameters
+    ----------
+    endog : array, Series or frame
+        For a binomial: 0/1, two labels, proportions, or columns of successes and failures.
+    exog : array or frame
+        As in statsmodels, no intercept is added.
+    family : statsmodels family or str
+        "gaussian" (the default), "poisson", "binomial", "gamma", "inverse_gaussian",
+        "negative_binomial" (alpha 1) or "tweedie" (variance power 1.5), with statsmodels' links.
+    offset, exposure : array or Series, optional
+        Exposure needs the log link.
+    freq_weights : array or Series, optional
+        The same as repeating the rows.
+    var_weights : array or Series, optional
+        w; for a binomial proportion, its number of trials.
+    missing : "raise" or "drop"
+    """
+
+    kind, results_class, unshrunk_method = "glm", ShrinkageGLMResults, ML
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        family: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        freq_weights: Any = None,
+        var_weights: Any = None,
+        missing: str = "raise",
+        **unknown: Any,
+    ) -> None:
+        refuse_unknown(unknown, ShrinkageGLM)
+        self.irls_family = Family.of(family)
+        sides = _sides(self.irls_family, offset, exposure, freq_weights, var_weights)
+        support = self.irls_family.support
+        self.dataset = design.from_arrays(
+            endog, exog, support=support, sides=sides, missing=missing
+        )
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        family: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        freq_weights: Any = None,
+        var_weights: Any = None,
+        missing: str = "drop",
+        eval_env: int | patsy.EvalEnvironment = 0,
+        **unknown: Any,
+    ) -> Self:
+        """Make the model from a patsy formula.
+
+        The arguments are the class's and those of `ShrinkageOLS.from_formula`. Offset, exposure
+        and weights may be column names; `predict` then reads the first two from the new data.
+        """
+        refuse_unknown(unknown, cls.from_formula)
+        env, chosen = patsy.EvalEnvironment.capture(eval_env, 1), Family.of(family)
+        sides = _sides(chosen, offset, exposure, freq_weights, var_weights)
+        dataset = design.from_formula(
+            formula,
+            data,
+            env=env,
+            support=chosen.support,
+            sides=sides,
+            subset=subset,
+            missing=missing,
+        )
+        return cls._of(dataset, irls_family=chosen)
+
+    @property
+    def family(self) -> Any:
+        """A copy of the statsmodels family."""
+        return copy.deepcopy(self.irls_family.source)
+
+    def fit(
+        self,
+        method: str = "auto",
+        *,
+        keep: Any = None,
+        target: Any = None,
+        standardize: bool = False,
+        start_params: Any = None,
+        maxiter: int = 100,
+        tol: float = 1e-8,
+        scale: float | str | None = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> ShrinkageGLMResults:
+        """Estimate β by IRLS, with the method applied to each step's least-squares problem.
+
+        Parameters
+        ----------
+        method : str
+            "ML", or any of `ShrinkageOLS.fit`'s but "POET".
+        start_params : Series or array, optional
+            The published estimators' results depend on the start; those of "auto", "RR", "JS"
+            and "ML" do not.
+        maxiter : int
+        tol : float
+            A change in deviance under ``tol · (0.1 + deviance)`` counts as none.
+        scale : "X2", "dev" or float, optional
+            The dispersion φ in inference and risk: Pearson's estimate, the deviance's, or a known
+            value. By default 1 for binomial and count families, and Pearson's for the others.
+        progress : bool
+            Show a bar when a fit is slow and someone is watching.
+        keep, target, standardize, cov_type, cov_kwds, use_t, **options
+            As for `ShrinkageOLS.fit`. Tests use the normal distribution by default.
+        """
+        chosen = find_method(method, ML)
+        recipe = make_recipe(
+            self.dataset, chosen, options, keep, target, standardize, ShrinkageGLM.fit
+        )
+        fit = self._fitter(start_params, maxiter, tol, scale, cov_type, cov_kwds, use_t, progress)
+        return fit(recipe)
+
+    def with_dataset(self, dataset: design.Dataset) -> Self:
+        return self._of(dataset, irls_family=self.irls_family)
+
+    def _fitter(
+        self,
+        start_params: Any = None,
+        maxiter: int = 100,
+        tol: float = 1e-8,
+        scale: float | str | None = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+        progress: bool = False,
+    ) -> Callable[[Recipe], ShrinkageGLMResults]:
+        cov = CovType.of(cov_type, cov_kwds, use_t, t_by_default=False)
+        model = self._for_clusters(cov)
+        if start_params is not None:
+            start_params = per_column(start_params, model.dataset.names, "start_params")
+        control = Control(start_params, maxiter, tol, progress)
+        fitter = GLMFitter(model.dataset, self.irls_family, control, cov, scale)
+
+        def fit(recipe: Recipe) -> ShrinkageGLMResults:
+            record = fitter.fit(recipe)
+            assert record.iteration
+            model._warn_if_collinear(record.covariance.gram, record.df_resid)
+            if failure := FAILURES.get(record.iteration.stop_reason):
+                warn(failure.format(steps=len(record.iteration.deviances)), ConvergenceWarning)
+            if record.iteration.separating:
+                warn(describe_separation(record.iteration.separating), SeparationWarning)
+            return ShrinkageGLMResults(model, record)
+
+        return fit
+
+    def _settings(self) -> dict[str, Any]:
+        return family_state.describe(self.irls_family)
+
+    @classmethod
+    def _from_settings(cls, dataset: design.Dataset, settings: dict[str, Any]) -> Self:
+        return cls._of(dataset, irls_family=family_state.rebuild(settings))
+
+
+def _sides(
+    family: Family, offset: Any, exposure: Any, freq_weights: Any, var_weights: Any
+) -> design.Sides:
+    if exposure is not None and not isinstance(family.link, links.Log):
+        raise ValueError("exposure needs the log link. With another link, pass offset instead.")
+    return design.Sides(var_weights, freq_weights, offset, exposure, weights_name="var_weights")

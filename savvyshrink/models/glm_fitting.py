@@ -1,0 +1,158 @@
+"""From a GLM's rows and a recipe to the record of its fit."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from numbers import Real
+
+import numpy as np
+
+from savvyshrink.design import Dataset
+from savvyshrink.errors import unknown
+from savvyshrink.estimators.apply import Recipe, estimate, noise_variance
+from savvyshrink.estimators.table import ML
+from savvyshrink.inference.cov_types import CovType, Errors, robust_filling
+from savvyshrink.inference.sandwich import Sandwich
+from savvyshrink.irls import goodness, loop
+from savvyshrink.irls.families import Family, linear_predictor
+from savvyshrink.irls.separation import Separation, find_separation
+from savvyshrink.irls.steps import Point, Steps
+from savvyshrink.models.assembly import assemble
+from savvyshrink.moments.matrices import Array
+from savvyshrink.moments.problem import Problem
+from savvyshrink.moments.rows import Block
+from savvyshrink.results.record import Fit, Goodness, Iteration
+
+
+@dataclass
+class GLMFitter:
+    """Fits recipes with the same settings, and finds only once what they have in common."""
+
+    dataset: Dataset
+    family: Family
+    control: loop.Control
+    cov: CovType
+    scale: float | str | None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scale, str) and self.scale.lower() not in ("x2", "dev"):
+            raise ValueError(unknown("scale", self.scale, ("X2", "dev")))
+        if not (
+            isinstance(self.scale, str | None) or (isinstance(self.scale, Real) and self.scale > 0)
+        ):
+            raise ValueError(f"scale must be 'X2', 'dev' or a positive number, not {self.scale!r}.")
+        self.steps = Steps(self.dataset.require_rows("Fitting"), self.family, self.dataset.terms)
+        support = self.family.support
+        if self.steps.response.mean in (support.low, support.high):
+            raise ValueError(
+                f"{self.dataset.response!r} is {self.steps.response.mean:g} in every row, which "
+                f"leaves a {support.family} model nothing to fit."
+            )
+        self._separation: list[Separation | None] = []
+
+    @cached_property
+    def unshrunk(self) -> Fit:
+        """The ML fit."""
+        path = loop.maximise(self.steps, self.control)
+        if not self._separated(path.end):
+            path = loop.polish(self.steps, self.control, path)
+        elif path.stop_reason != "maxiter":
+            path = replace(path, stop_reason="separation")
+        return self._record(Recipe(ML), path)
+
+    def fit(self, recipe: Recipe) -> Fit:
+        """Iterate by the rule that the recipe's method calls for."""
+        if recipe.method.linear_only:
+            raise ValueError(f"{recipe.method.name} is for linear models only. Try method='QIS'.")
+        if not recipe.shrinks:
+            return self.unshrunk
+        iterate = loop.find_fixed_point if recipe.method.fixed_point else loop.descend
+        steps = replace(self.steps, quartic=True) if recipe.method.name == "LW" else self.steps
+        path = iterate(
+            steps, lambda p: estimate(self._posed(recipe, p), recipe).params, self.control
+        )
+        return self._record(recipe, path)
+
+    def _posed(self, recipe: Recipe, problem: Problem) -> Problem:
+        return self.steps.with_dispersion(problem) if recipe.method.fixed_point else problem
+
+    def _separated(self, point: Point) -> Separation | None:
+        """Separation belongs to the data, so any fit's end will do to look for it."""
+        if not self._separation:
+            self._separation.append(find_separation(self.steps, point))
+        return self._separation[0]
+
+    def _record(self, recipe: Recipe, path: loop.Path) -> Fit:
+        point, problem = path.end, path.end.problem
+        found = replace(estimate(self._posed(recipe, problem), recipe), params=point.params)
+        scale, df_scale = self._dispersion(point)
+        middle, errors = self._filling(point, scale)
+        separation = self._separated(point)
+        separating = self._blame(separation.columns, problem) if separation else ()
+        return assemble(
+            problem,
+            found,
+            middle,
+            errors,
+            scale,
+            df_scale,
+            unbounded=separation.directions if separation else None,
+            goodness=cache(partial(self._goodness, point.params, point.deviance, scale)),
+            unshrunk=self._checked_unshrunk if recipe.shrinks else None,
+            iteration=Iteration(path.stop_reason, path.deviances, path.step_lengths, separating),
+        )
+
+    def _checked_unshrunk(self) -> Fit:
+        if "unshrunk" not in vars(self):
+            self.dataset.check_unchanged()
+        return self.unshrunk
+
+    def _dispersion(self, point: Point) -> tuple[float, float]:
+        """The scale and its degrees of freedom. Like s², it comes from unshrunk residuals."""
+        problem, scale = point.problem, self.scale
+        if scale is None and self.family.has_unit_dispersion:
+            scale = 1.0
+        if not isinstance(scale, str | None):
+            return float(scale), math.inf
+        if scale and scale.lower() == "dev" and problem.df_resid > 0:
+            return max(point.deviance - point.decrement, 0.0) / problem.df_resid, problem.df_resid
+        return noise_variance(problem), problem.df_resid
+
+    def _filling(self, point: Point, scale: float) -> tuple[Array | float, Errors]:
+        problem, family, params = point.problem, self.family, point.params
+        if not (self.cov.is_robust and problem.df_resid > 0):
+            return scale, Errors(self.cov.name, self.cov.use_t, problem.df_resid)
+        working = self.steps.working(params)
+        sandwich = Sandwich(problem, self.steps.rows, lambda block: working(block)[0])
+        filling, errors = robust_filling(self.cov, sandwich)
+        if family.is_canonical:
+            return filling, errors
+
+        def ratio(block: Block) -> Array:
+            return family.curvature_ratio(block.y, family.mean(linear_predictor(block, params)))
+
+        return sandwich.with_observed_bread(filling, ratio), errors
+
+    def _blame(self, columns: tuple[int, ...], problem: Problem) -> tuple[str, ...]:
+        """The names of these columns, less the intercept if others are to blame too."""
+        is_intercept = problem.constant is not None and np.count_nonzero(problem.constant) == 1
+        intercept = int(np.argmax(problem.constant)) if is_intercept else None
+        return tuple(
+            self.dataset.names[at] for at in [c for c in columns if c != intercept] or columns
+        )
+
+    @cached_property
+    def _null(self) -> tuple[Steps, Array]:
+        return goodness.null_fit(self.steps)
+
+    def _goodness(self, params: Array, deviance: float, scale: float) -> Goodness:
+        self.dataset.check_unchanged()
+        # As in a linear model, a Gaussian likelihood is taken at the variance that maximises it.
+        own_scale = deviance / self.steps.response.nobs if self.family.is_linear else scale
+        return Goodness(
+            deviance=deviance,
+            null_deviance=goodness.deviance(*self._null),
+            llf=goodness.loglike(self.steps, params, own_scale),
+            llnull=goodness.loglike(*self._null, scale),
+            pearson_chi2=goodness.pearson_chi2(self.steps, params),
+        )

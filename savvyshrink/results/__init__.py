@@ -1,0 +1,1 @@
+"""What the user reads: results, summaries and comparisons."""

@@ -1,0 +1,84 @@
+"""From the names that users give to positions among the design's columns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savvyshrink.errors import unknown
+from savvyshrink.moments.matrices import Array
+from savvyshrink.moments.terms import Term
+
+
+def _squeeze(name: object) -> str:
+    return "".join(str(name).split())
+
+
+def find_term(name: str, terms: Sequence[Term]) -> Term | None:
+    """The term with this name, spaces aside, or else the main effect of this variable."""
+    named = (term for term in terms if _squeeze(term.name) == _squeeze(name))
+    return next(named, None) or next((t for t in terms if t.variables == (name,)), None)
+
+
+def kept_columns(keep: Any, names: Sequence[str], terms: Sequence[Term]) -> tuple[int, ...]:
+    """The columns of the given terms, factors, column names or positions."""
+    if keep is None:
+        return ()
+    columns: set[int] = set()
+    for item in keep if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]:
+        if isinstance(item, Integral) and not isinstance(item, bool):
+            if not -len(names) <= int(item) < len(names):
+                raise ValueError(f"keep has position {item}, but there are {len(names)} columns.")
+            columns.add(int(item) % len(names))
+        elif item in names:
+            columns.add(names.index(item))
+        elif term := find_term(item, terms):
+            columns.update(term.columns)
+        else:
+            raise ValueError(unknown("term in keep:", item, [*(t.name for t in terms), *names]))
+    return tuple(sorted(columns))
+
+
+def per_column(values: Any, names: Sequence[str], option: str, matrix: bool = False) -> Array:
+    """One value, or with `matrix` a row of them, for each column.
+
+    Labelled values are matched by name, and a column that they leave out gets zero.
+    """
+    if isinstance(values, Mapping):
+        values = pd.Series(values, dtype=float)
+    if isinstance(values, pd.Series | pd.DataFrame):
+        values = values.rename(index=str)
+        for name in values.index.difference(list(names)):
+            hint = "If this design has no such column, leave it out."
+            raise ValueError(f"{unknown(f'column in {option}:', name, names)} {hint}")
+        if values.index.has_duplicates:
+            raise ValueError(f"{option} names a column twice.")
+        values = values.reindex(list(names), fill_value=0.0)
+    try:
+        array = np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise TypeError(f"{option} must be numbers, such as old.params, not {values!r}.") from None
+    array = np.full(len(names), array) if array.ndim == 0 else array
+    if len(array) != len(names) or array.ndim > 1 + matrix:
+        unit = "row" if matrix else "value"
+        raise ValueError(
+            f"{option} needs one {unit} for each of the {len(names)} columns, "
+            f"but has shape {array.shape}."
+        )
+    if not np.isfinite(array).all():
+        raise ValueError(f"{option} has missing or infinite values.")
+    return array
+
+
+def loss_matrix(loss: Any, names: Sequence[str]) -> Array:
+    """A square matrix over the columns, made symmetric, which leaves its loss the same."""
+    q = per_column(loss, names, "loss", matrix=True)
+    if isinstance(loss, pd.DataFrame):
+        q = per_column(pd.DataFrame(q.T, loss.columns), names, "loss", matrix=True)
+    if q.shape != (len(names),) * 2:
+        raise ValueError(
+            f"loss must be 'coef', 'prediction' or a square matrix of size {len(names)}."
+        )
+    return (q + q.T) / 2

@@ -1,0 +1,71 @@
+"""Results of a linear model."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from savvyshrink.moments.matrices import Array
+from savvyshrink.results.hypotheses import overall_f
+from savvyshrink.results.prediction import Prediction, describe_link, interval
+from savvyshrink.results.regression import RegressionResults
+
+
+class ShrinkageOLSResults(RegressionResults):
+    """What `ShrinkageOLS.fit` returns."""
+
+    baseline = "OLS"
+
+    @property
+    def resid(self) -> Any:
+        """The response less the fitted values."""
+        params = self.record.params
+        return self._per_row(lambda block: block.y - block.x @ params)
+
+    @property
+    def ssr(self) -> float:
+        """The weighted residual sum of squares at `params`."""
+        return self.deviance
+
+    @property
+    def rsquared_adj(self) -> float:
+        """``1 − (1 − R²)(n − 1)/(n − edf)``, with n for n − 1 if there is no constant."""
+        if self.nobs <= self.edf:
+            return np.nan
+        return 1 - (1 - self.rsquared) * (self.nobs - self.k_constant) / (self.nobs - self.edf)
+
+    @property
+    def fvalue(self) -> float:
+        """The Wald F that all the slopes are zero, from ``V + dd'``."""
+        return overall_f(self.record)
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return float(special.fdtrc(self.df_model, self.df_resid_inference, self.fvalue))
+
+    def predict(self, exog: Any = None) -> Any:
+        """Predict each row of `exog`, or of the training data. Rows with missing values give NaN."""
+        params = self.record.params
+        return self._per_row(lambda block: block.x @ params, exog)
+
+    def get_prediction(self, exog: Any = None, weights: Any = None) -> Prediction:
+        """Predict, with intervals for the mean and for an observation of the given weight."""
+        return self._prediction(_with_observations, exog, weights=weights)
+
+    def _header(self) -> tuple[dict[str, str], dict[str, str]]:
+        uncentred = "" if self.k_constant else " (uncentered)"
+        return self._describe(), {
+            f"R-squared{uncentred}": f"{self.rsquared:.3f}",
+            f"Adj. R-squared{uncentred}": f"{self.rsquared_adj:.3f}",
+            "F-statistic": f"{self.fvalue:.4g}",
+            "Prob (F-statistic)": f"{self.f_pvalue:.3g}",
+            **self._criteria(),
+        }
+
+
+def _with_observations(
+    mean: Array, variance: Array, noise: Array, critical: float
+) -> dict[str, Array]:
+    observations = interval("obs", mean, variance + noise, critical)
+    return describe_link(mean, variance, noise, critical) | observations
