@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from savvyshrink.estimators.evidence import Priors, weigh_priors
+from savvyshrink.estimators.evidence import Components, Priors, make_components, weigh_priors
 from savvyshrink.estimators.features import Features, make_features
 from savvyshrink.estimators.relevance import Relevance, judge_relevance
 from savvyshrink.estimators.shrinker import Shrinker, unchanged
@@ -21,13 +21,13 @@ EIGENVALUE_FLOOR = 1e-15
 def auto(problem: Problem) -> Shrinker:
     """The posterior mean under a prior that is fitted to the data.
 
-    With ``Σ = R'R``, the effects ``u = Rb`` have independent noise of variance σ². Their signal
-    is given the covariance ``σ²(slope · ZDZ' + even · I)``, where Z holds the features and the
-    diagonal D their relevance. Along the eigenvectors of ``ZDZ'`` the estimate keeps the share
+    With ``Σ = R'R``, the effects ``u = Rb`` have independent noise of variance σ². Let Z hold
+    the features and the diagonal D their relevance. Along an eigenvector of ``K = ZDZ'`` with
+    eigenvalue λ, the estimate takes from u the share
 
-        1 − E[1/(1 + slope · λ + even)]
+        E[1/(1 + aλ + eλ/(λ + δ))],
 
-    of u. The expectation is over the posterior of the two scalars.
+    where the expectation is over the posterior of the scalars a and e.
     """
     effects = problem.gram.root @ problem.b
     explained = float(effects @ effects)
@@ -38,23 +38,22 @@ def auto(problem: Problem) -> Shrinker:
     weighted = features.root * np.sqrt(relevance.variances)
     values, vectors = np.linalg.eigh(weighted @ weighted.T)
     values = np.maximum(values, EIGENVALUE_FLOOR * values[-1])
-    z = effects @ vectors
-    priors = weigh_priors(problem, values, z)
-    posterior = Posterior(problem, features, relevance, values, vectors, z, priors)
+    components = make_components(problem, effects @ vectors, values)
+    priors = weigh_priors(problem, components)
+    posterior = Posterior(problem, features, relevance, vectors, components, priors)
     tuning = {"shrinkage": float(posterior.removed.mean())}
     return Shrinker(posterior.smooth, posterior.feedback, tuning)
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """The average over priors, along the eigenvectors of ``ZDZ'``, where u has components z."""
+    """The average over priors, along the eigenvectors of K."""
 
     problem: Problem
     features: Features
     relevance: Relevance
-    values: Array
     vectors: Array
-    z: Array
+    components: Components
     priors: Priors
 
     @cached_property
@@ -90,27 +89,29 @@ class Posterior:
         if not self.is_wide:
             return self.problem.gram.least_squares(self.vectors @ fit)
         # A change in relevance also moves a given fit from some features to others.
-        moved = ((1 - self.removed) * self.z / self.values @ self.loadings)[:, None] * dd
+        dual = (1 - self.removed) * self.components.z / self.components.values
+        moved = (dual @ self.loadings)[:, None] * dd
         return self._params(fit, moved + self._likeliest(fit - self.loadings @ moved))
 
     @cached_property
     def _slopes(self) -> tuple[Array, Array]:
         """The derivatives of the fitted components in z through the weights, and in D."""
-        priors, loadings = self.priors, self.loadings
-        weights, slope = priors.weights[:, None], priors.slope[:, None]
-        precision = priors.precision[:, None]
-        residuals = priors.removed * self.z
-        pull = residuals @ loadings
-        # A prior that gains evidence draws the fit toward its own.
-        toward = (weights * (self.removed * self.z - residuals)).T
-        evidence_by_z = -precision * residuals
-        evidence_by_relevance = slope * (precision * pull**2 - priors.removed @ loadings**2) / 2
-        direct = loadings * ((weights * slope * priors.removed).T @ pull)
-        return toward @ evidence_by_z, direct + toward @ evidence_by_relevance
+        priors, loadings, z = self.priors, self.loadings, self.components.z
+        weights, precision = priors.weights[:, None], priors.precision[:, None]
+        residuals = priors.removed * z
+        # A prior that gains evidence draws the average toward its own fit.
+        toward = (weights * (self.removed * z - residuals)).T
+        by_relevance = np.zeros(loadings.shape)
+        for strength, s in zip(priors.strengths.T, self.components.sensitivities, strict=True):
+            pull = (residuals * s) @ loadings
+            response = strength[:, None] * priors.removed * s
+            evidence = strength[:, None] * precision * pull**2 - (response * s) @ loadings**2
+            by_relevance += loadings * ((weights * response).T @ pull) + toward @ evidence / 2
+        return toward @ (-precision * residuals), by_relevance
 
     def _likeliest(self, fit: Array) -> Array:
         """Of the features' coefficients that give these components, the likeliest under D."""
-        dual = self.vectors @ (fit / self.values[:, None])
+        dual = self.vectors @ (fit / self.components.values[:, None])
         return self.relevance.variances[:, None] * (self.features.root.T @ dual)
 
     def _params(self, fit: Array, coefficients: Array) -> Array:
