@@ -1,0 +1,128 @@
+"""A design matrix that was passed as an array or a frame, converted a block at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savvyshrink.design.columns import Labels, Reading, as_numbers, read, unwrap
+from savvyshrink.design.loans import MAX_COPIED_CELLS
+from savvyshrink.design.source import Source
+from savvyshrink.errors import listing
+from savvyshrink.moments.matrices import Array
+from savvyshrink.moments.rows import block_rows
+from savvyshrink.moments.threads import in_shares, single_threaded_blas
+
+
+@dataclass(frozen=True)
+class ArrayMatrix:
+    """The rows at `positions`, or all the rows, of numbers of any type."""
+
+    data: Any
+    positions: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.data if self.positions is None else self.positions), self.data.shape[1]
+
+    @property
+    def block_rows(self) -> int:
+        return block_rows(self.data.shape[1])
+
+    @property
+    def is_borrowed(self) -> bool:
+        return self.data.size > MAX_COPIED_CELLS
+
+    def block(self, rows: slice) -> Array:
+        picked = rows if self.positions is None else self.positions[rows]
+        if isinstance(self.data, np.ndarray):
+            return self.data[picked].astype(np.float64, copy=False)
+        return self.data.iloc[picked].to_numpy(np.float64)
+
+    def scan(self, examine: Callable[[Array], Any]) -> list[Any]:
+        """What `examine` gives for each block, in order."""
+        height = self.block_rows
+        slices = [slice(at, at + height) for at in range(0, max(self.shape[0], 1), height)]
+        shares = in_shares(lambda share: [examine(self.block(rows)) for rows in share], slices)
+        return [result for share in shares for result in share]
+
+    def fingerprint(self) -> Array:
+        """Column sums by block, which are finite if the values are."""
+        # Unequal weights show a change of order, and small ones keep the sums from overflowing.
+        weights = np.linspace(0.25, 0.5, self.block_rows) / self.block_rows
+
+        def weighted_sums(block: Array) -> Array:
+            with np.errstate(invalid="ignore"):
+                return weights[: len(block)] @ block
+
+        with single_threaded_blas():
+            return np.array(self.scan(weighted_sums))
+
+    def flaws(self, names: Sequence[str]) -> dict[Any, Reading]:
+        """Stand-in columns that are missing, or infinite, on the rows where the matrix is."""
+        nan_rows, nan_columns = self._locate(np.isnan, names)
+        inf_rows, inf_columns = self._locate(np.isinf, names)
+        return {
+            "missing": Reading(nan_rows, nan_columns, nan_rows),
+            "infinite": Reading(np.where(inf_rows, np.inf, 0.0), inf_columns, nan_rows),
+        }
+
+    def constant_column(self) -> int | None:
+        """The first column whose values are all the same."""
+        n = self.shape[0]
+        sample = self.block(slice(0, n, n // 8 + 1))
+        for j in np.flatnonzero((sample == sample[0]).all(axis=0)).tolist():
+            column = self.data[:, j] if self.positions is None else self.data[self.positions, j]
+            if (column == column[0]).all():
+                return j
+        return None
+
+    def _locate(self, test: np.ufunc, names: Sequence[str]) -> tuple[Array, str]:
+        def examine(block: Array) -> tuple[Array, Array]:
+            found = test(block)
+            return found.any(axis=1), found.any(axis=0)
+
+        rows, columns = zip(*self.scan(examine), strict=True)
+        guilty = [names[j] for j in np.flatnonzero(np.any(columns, axis=0))]
+        return np.concatenate(rows), f"column {listing(guilty)}"
+
+
+def from_values(values: Any) -> ArrayMatrix:
+    """The matrix of anything like an array. One dimension makes one column."""
+    if hasattr(values, "toarray"):
+        raise TypeError("A sparse design is not supported. Pass .toarray(), or use a formula.")
+    array = unwrap(values)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"The design must have one or two dimensions, not shape {array.shape}.")
+    if not _is_plain(array.dtype):
+        array = _numbers(read(array, "the design"))
+    array = array[:, None] if array.ndim == 1 else array
+    return ArrayMatrix(array if array.size > MAX_COPIED_CELLS else array.astype(np.float64))
+
+
+def from_columns(source: Source, names: Sequence[Any]) -> ArrayMatrix:
+    """The matrix of named columns. Only those that are not plain numbers are converted whole."""
+    frame = source.columns
+    if isinstance(frame, pd.DataFrame) and all(map(_is_plain, set(frame.dtypes))):
+        frame = frame if list(frame.columns) == list(names) else frame[list(names)]
+    else:
+        numbers = {j: _numbers(source.column(name)) for j, name in enumerate(names)}
+        frame = pd.DataFrame(numbers, copy=False)
+    is_large = frame.size > MAX_COPIED_CELLS
+    return ArrayMatrix(frame if is_large else frame.to_numpy(np.float64, copy=True))
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+def _numbers(reading: Reading) -> Array:
+    if isinstance(reading.values, Labels):
+        raise TypeError(
+            f"Expected numbers in {reading.what}, but it holds labels such as "
+            f"{listing(reading.values.levels[:3])}. Convert it with pd.to_numeric, or use "
+            "from_formula, which makes dummies of labels."
+        )
+    return reading.values if reading.gaps is None else as_numbers(reading, np.nan)

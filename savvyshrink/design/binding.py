@@ -1,0 +1,288 @@
+"""Deciding what each name in a formula stands for: a column, the caller's value, or patsy's."""
+
+import ast
+import builtins
+import copy
+import unicodedata
+from collections import ChainMap
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+import patsy.builtins
+
+from savvyshrink.design.columns import is_a
+from savvyshrink.design.expressions import OPERATORS, Expression, Scope, blaming
+from savvyshrink.design.source import snapshot
+from savvyshrink.design.syntax import called, parse_factor
+from savvyshrink.design.transforms import Lesson, transform_class
+from savvyshrink.errors import unknown
+
+PATSY_NAMES = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
+SEQUENCES = (list, tuple, range, np.ndarray, pd.Index, pd.api.extensions.ExtensionArray)
+SAFE_OPERATORS = {ast.Mult: "multiply", ast.Pow: "power", ast.BitXor: "xor"}
+SAFE_UFUNCS = {np.multiply: "multiply", np.power: "power", np.square: "power"}
+# These take a table of values, which is not per-row data whatever its length.
+LOOKUP_METHODS = ("map", "isin", "replace", "get")
+LOOKUP_FUNCTIONS = ("isin", "cut", "digitize", "interp", "bs", "cr", "cc")
+# Each summary, and the number of arguments it takes after the column.
+SUMMARIES = dict.fromkeys(("mean", "median", "std", "var", "min", "max", "sum", "len"), 0) | {
+    "quantile": 1,
+    "percentile": 1,
+}
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A factor as it was written. Under ``C()``, the values are those of its first argument."""
+
+    name: str
+    values: Expression
+    is_forced: bool = False
+    contrast: Any = None
+    levels: tuple[Any, ...] | None = None
+
+
+class Binder(ast.NodeTransformer):
+    """Rewrites factors, and collects what they take from outside the data.
+
+    Attributes
+    ----------
+    constants : dict
+    outside : dict
+        The caller's variables that have one value per row, and so are treated as columns.
+    lessons : dict of Lesson
+    """
+
+    def __init__(self, columns: Any, n_rows: int | None, env: patsy.EvalEnvironment) -> None:
+        self.constants: dict[str, Any] = {}
+        self.outside: dict[Hashable, Any] = {}
+        self.lessons: dict[str, Lesson] = {}
+        self._columns, self._n_rows, self._caller = columns, n_rows, env.namespace
+        self._known: dict[str, Any] = {}
+        self._term = ""
+        self._holders: set[str] = set()
+        self._in_lookup = False
+
+    def bind(self, name: str) -> Factor:
+        """Bind one factor."""
+        if name.isidentifier() and name in self._columns:
+            return Factor(name, Expression(name, None, (name,)))
+        self._term = name
+        tree = parse_factor(name)
+        # In ``df.x`` the frame only holds a column, and is not itself a variable.
+        parts = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute | ast.Subscript))
+        self._holders = {ast.unparse(node.value) for node in parts}
+        if not (isinstance(tree, ast.Call) and called(tree) == "C" and tree.args):
+            return Factor(name, self._per_row(tree))
+        values = self._per_row(tree.args[0])
+        return Factor(name, values, True, *self._categorical_options(tree))
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._variable(node.id)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        text = ast.unparse(node)
+        if text in self._columns and text.partition(".")[0] not in self._columns:
+            return _reference("column", text)
+        return self._fold(text, self.generic_visit(node))
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        return self._fold(ast.unparse(node), self.generic_visit(node))
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        safe = SAFE_OPERATORS.get(type(node.op))
+        if safe and _references(node, "column"):
+            return ast.Call(ast.Name(safe), [node.left, node.right], [])
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        text, name, is_bare = ast.unparse(node), called(node), isinstance(node.func, ast.Name)
+        if is_bare and name == "Q" and len(node.args) == 1:
+            return self._variable(self._evaluate(self.visit(node.args[0])))
+        if is_bare and name == "C":
+            raise ValueError(f"In the term {self._term!r}, C() must be the outermost call.")
+        node.func = self._function(str(name)) if is_bare else self.visit(node.func)
+        is_method = bool(_references(node.func, "column"))
+        self._visit_arguments(node, name, is_method)
+        function = self._constant_at(node.func)
+        if transform := transform_class(function):
+            keywords = [None if k.arg is None else ast.Constant(k.arg) for k in node.keywords]
+            kwargs = ast.Dict(list(keywords), [keyword.value for keyword in node.keywords])
+            arguments = ast.Tuple([ast.List(node.args), kwargs])
+            node.func = self._learn(text, transform, arguments, node.args)
+        elif summarised := self._summarised(node, name, is_method):
+            return ast.Call(self._learn(text, None, node, [summarised]), [], [])
+        elif isinstance(function, np.ufunc) and function in SAFE_UFUNCS and not node.keywords:
+            node.func = ast.Name(SAFE_UFUNCS[function])
+        elif function is patsy.builtins.I and len(node.args) == 1:
+            return node.args[0]
+        return self._fold(text, node)
+
+    def visit_Lambda(self, node: ast.expr) -> ast.expr:
+        raise ValueError(
+            f"The term {self._term!r} holds a lambda or a comprehension. Define a function, and "
+            "call it in the formula."
+        )
+
+    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda
+
+    def _per_row(self, tree: ast.expr) -> Expression:
+        text = ast.unparse(tree)
+        expression = self._expression(self._fold(text, self.visit(tree)))
+        if expression.variables:
+            return expression
+        raise ValueError(
+            f"{unknown('column', text, self._columns)} The term {self._term!r} must have one "
+            "value for each row of the data."
+        )
+
+    def _expression(self, node: ast.expr) -> Expression:
+        self.constants |= {name: self._known[name] for name in _references(node, "constant")}
+        stages = [self.lessons[name].stage + 1 for name in _references(node, "learned")]
+        return Expression(
+            self._term,
+            None if _space(node) == "column" else ast.unparse(node),
+            _references(node, "column"),
+            max(stages, default=0),
+            self._is_elementwise(node),
+        )
+
+    def _variable(self, name: Any) -> ast.expr:
+        if name in self._columns:
+            return _reference("column", name)
+        # Python normalises identifiers, so that the micro sign in a name becomes a Greek mu.
+        for column in self._columns:
+            if unicodedata.normalize("NFKC", str(column)) == name:
+                return _reference("column", column)
+        for namespace in (self._caller, PATSY_NAMES, vars(builtins)):
+            if name in namespace:
+                return self._admit(name, namespace[name])
+        raise ValueError(f"{unknown('column', name, self._columns)} It is in {self._term!r}.")
+
+    def _function(self, name: str) -> ast.expr:
+        """A name that is called is never a column, nor a caller's number such as ``C = 1``."""
+        functions = ChainMap(self._patsy_names(), self._caller, vars(builtins))
+        if name not in functions:
+            raise ValueError(
+                f"Unknown function {name!r} in the term {self._term!r}. Import or define it "
+                "where the model is made."
+            )
+        self._known[name] = functions[name]
+        return _reference("constant", name)
+
+    def _patsy_names(self) -> dict[str, Any]:
+        """patsy's names, less those that the caller has replaced with a function."""
+        return {
+            name: value
+            for name, value in PATSY_NAMES.items()
+            if name in ("C", "I", "Q") or not callable(self._caller.get(name))
+        }
+
+    def _categorical_options(self, call: ast.Call) -> tuple[Any, tuple[Any, ...] | None]:
+        """The contrast and levels of ``C()``. They are needed once, so none of it is kept."""
+
+        def options(contrast: Any = None, levels: Any = None) -> tuple[Any, Any]:
+            return contrast, None if levels is None else tuple(pd.Index(levels).tolist())
+
+        code = ast.unparse(ast.Call(ast.Name("C"), call.args[1:], call.keywords))
+        names = ChainMap({"C": options}, self._patsy_names(), self._columns, self._caller)
+        with blaming(self._term):
+            return eval(code, {}, names)
+
+    def _visit_arguments(self, node: ast.Call, name: str | None, is_method: bool) -> None:
+        outer = self._in_lookup
+        has_table = name in (LOOKUP_METHODS if is_method else LOOKUP_FUNCTIONS)
+        for position, argument in enumerate(node.args):
+            self._in_lookup = outer or (has_table and (is_method or position > 0))
+            node.args[position] = self.visit(argument)
+        self._in_lookup = outer or has_table
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        self._in_lookup = outer
+
+    def _summarised(self, node: ast.Call, name: str | None, is_method: bool) -> ast.expr | None:
+        """The column in a call such as ``x.mean()`` or ``np.std(x)``."""
+        receiver = [node.func.value] if is_method and isinstance(node.func, ast.Attribute) else []
+        arguments = receiver + node.args
+        is_summary = (
+            name in SUMMARIES
+            and len(arguments) == SUMMARIES[name] + 1
+            and all(keyword.arg != "axis" for keyword in node.keywords)
+            and (is_method or _is_standard(self._constant_at(node.func)))
+            and bool(_references(arguments[0], "column"))
+            and self._is_elementwise(arguments[0])
+        )
+        return arguments[0] if is_summary else None
+
+    def _learn(
+        self, name: str, transform: type | None, node: ast.expr, arguments: list[ast.expr]
+    ) -> ast.expr:
+        whole = self._expression(node)
+        inputs = tuple(each for each in map(self._expression, arguments) if each.variables)
+        lesson = Lesson(name, self._term, transform, str(whole.code), inputs, whole.stage)
+        self.lessons.setdefault(name, lesson)
+        return _reference("learned", name)
+
+    def _fold(self, text: str, node: Any) -> ast.expr:
+        """Evaluate now what reads no column, so that of ``config.power`` only the power is kept."""
+        if _space(node) or _references(node, "column") or _references(node, "learned"):
+            return node
+        return self._admit(text, self._evaluate(node))
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        with blaming(self._term):
+            return Scope(self._known).run(ast.unparse(node), {})
+
+    def _admit(self, name: str, value: Any) -> ast.expr:
+        """Take one of the caller's values, safe from later edits, as a column or a constant."""
+        is_whole_frame = isinstance(value, pd.DataFrame) and name not in self._holders
+        if not self._in_lookup and (is_whole_frame or self._has_a_value_per_row(value)):
+            self.outside[name] = snapshot(value)
+            return _reference("column", name)
+        is_mutable = isinstance(value, list | dict | set | np.ndarray)
+        self._known[name] = copy.copy(value) if is_mutable else snapshot(value)
+        return _reference("constant", name)
+
+    def _has_a_value_per_row(self, value: Any) -> bool:
+        if isinstance(value, pd.Series) or is_a(value, "dask.dataframe", "Series"):
+            return True
+        is_sequence = isinstance(value, SEQUENCES) or is_a(value, "polars", "Series")
+        return is_sequence and getattr(value, "ndim", 1) > 0 and len(value) == self._n_rows
+
+    def _constant_at(self, node: ast.expr) -> Any:
+        return self._known[_references(node, "constant")[0]] if _space(node) == "constant" else None
+
+    def _is_elementwise(self, node: ast.AST) -> bool:
+        if _space(node):
+            return True
+        if isinstance(node, ast.Attribute | ast.Subscript | ast.MatMult | ast.List | ast.Tuple):
+            return not _references(node, "column") and not isinstance(node, ast.MatMult)
+        if isinstance(node, ast.Call):
+            function = self._constant_at(node.func)
+            is_ours = _space(node.func) == "learned" or getattr(node.func, "id", "") in OPERATORS
+            if not (is_ours or isinstance(function, np.ufunc) or function is np.where):
+                return False
+        return all(map(self._is_elementwise, ast.iter_child_nodes(node)))
+
+
+def _is_standard(function: Any) -> bool:
+    """Whether a function is NumPy's or Python's own, and so does what its name says."""
+    return getattr(function, "__module__", None) in ("numpy", "builtins")
+
+
+def _reference(space: str, key: Any) -> ast.expr:
+    return ast.Subscript(ast.Name(space), ast.Constant(key))
+
+
+def _space(node: ast.AST) -> str | None:
+    """Which of "column", "constant" and "learned" a rewritten name refers to."""
+    return getattr(node.value, "id", None) if isinstance(node, ast.Subscript) else None
+
+
+def _references(tree: ast.AST, space: str) -> tuple[Any, ...]:
+    nodes: list[Any] = [node for node in ast.walk(tree) if _space(node) == space]
+    return tuple(dict.fromkeys(node.slice.value for node in nodes))

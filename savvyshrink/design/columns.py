@@ -1,0 +1,175 @@
+"""Every kind of column that people bring, as one of two: numbers or labels."""
+
+import sys
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from savvyshrink.errors import listing
+from savvyshrink.moments.matrices import Array
+
+WIDEST = {"b": np.bool_, "i": np.int64, "u": np.uint64, "f": np.float64}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Text, dates or categories: row i holds ``levels[codes[i]]``, or nothing if that is -1.
+
+    The levels of a Categorical are `declared`, so their order means something.
+    """
+
+    codes: Array
+    levels: pd.Index
+    declared: bool = False
+    ordered: bool = False
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Array | slice) -> "Labels":
+        return replace(self, codes=self.codes[rows])
+
+
+Column: TypeAlias = Array | Labels
+
+
+class Reading(NamedTuple):
+    """A column, what messages call it, and its missing rows: None if every value is finite."""
+
+    values: Column
+    what: str
+    gaps: Array | None
+
+
+def is_a(value: object, module: str, *classes: str) -> bool:
+    """`isinstance` for an optional package, which is loaded if the value comes from it."""
+    loaded = sys.modules.get(module)
+    return bool(loaded) and isinstance(value, tuple(getattr(loaded, name) for name in classes))
+
+
+def unwrap(raw: Any) -> Any:
+    """The NumPy array, or the pandas extension array, that holds these values."""
+    if type(raw) is np.ndarray:
+        return raw
+    if isinstance(raw, pd.Series | pd.Index):
+        values = raw.values if isinstance(raw.dtype, np.dtype) else raw.array
+        is_dictionary = isinstance(raw.dtype, pd.ArrowDtype) and hasattr(
+            raw.dtype.pyarrow_dtype, "index_type"
+        )
+        return values.__arrow_array__().to_pandas().array if is_dictionary else values
+    if isinstance(raw, pd.api.extensions.ExtensionArray):
+        return raw
+    if is_a(raw, "polars", "Series"):
+        # Only an Enum declares an order. A polars Categorical sorts as text.
+        return unwrap((raw.cast(str) if raw.dtype == "Categorical" else raw).to_arrow())
+    if is_a(raw, "pyarrow", "Array", "ChunkedArray"):
+        return unwrap(pd.Series(pd.arrays.ArrowExtensionArray(raw)))
+    if isinstance(raw, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(raw), None, raw.data.astype(object))
+    values = np.asarray(raw)
+    # NumPy would spell a NaN among strings as "nan".
+    return np.asarray(raw, dtype=object) if values.dtype.kind in "US" else values
+
+
+def read(raw: Any, what: str) -> Reading:
+    """Convert a column. Plain numbers keep their type and their memory."""
+    values = unwrap(raw)
+    kind = values.dtype.kind
+    if values.ndim not in (1, 2):
+        raise ValueError(f"Expected one value per row for {what}, not shape {values.shape}.")
+    if isinstance(values, pd.Categorical):
+        return _read_labels(Labels(values.codes, values.categories, True, values.ordered), what)
+    if kind == "c":
+        raise TypeError(f"There are complex numbers in {what}. Take their real part or modulus.")
+    if kind in WIDEST and isinstance(values, np.ndarray):
+        return Reading(values, what, _nan_rows(values) if kind == "f" else None)
+    if kind == "f":
+        return read(values.to_numpy(np.float64, na_value=np.nan), what)
+    if kind in WIDEST:
+        gaps = np.asarray(values.isna())
+        filled = values.to_numpy(WIDEST[kind], na_value=WIDEST[kind](0))
+        return Reading(filled, what, gaps if gaps.any() else None)
+    if values.ndim == 2:
+        return read(as_numbers(read(values.ravel(), what), np.nan).reshape(values.shape), what)
+    return _read_objects(values, what)
+
+
+def as_numbers(reading: Reading, fill: float = 0.0) -> Array:
+    """A float64 copy of a column that must be numeric, with `fill` in its gaps."""
+    values, what, gaps = reading
+    if isinstance(values, Labels):
+        raise TypeError(
+            f"Expected numbers in {what}, but it holds labels such as "
+            f"{listing(values.levels[:3].tolist())}. Convert it, for example with pd.to_numeric."
+        )
+    numbers = values.astype(np.float64)
+    if gaps is not None:
+        numbers[gaps] = fill
+    return numbers
+
+
+def as_labels(column: Column) -> Labels:
+    """Take each distinct value as a level."""
+    if isinstance(column, Labels):
+        return column
+    codes, levels = pd.factorize(column)
+    return Labels(codes, pd.Index(levels))
+
+
+def as_operand(column: Column) -> pd.Series | Array:
+    """What a formula computes with: the widest numbers, or the labels written out."""
+    if not isinstance(column, Labels):
+        kind = column.dtype.kind
+        # Unsigned integers would wrap around below zero.
+        if kind == "u":
+            kind = "i" if column.max(initial=0) <= np.iinfo(np.int64).max else "f"
+        wide = column.astype(WIDEST[kind])
+        return pd.Series(wide, copy=False) if wide.ndim == 1 else wide
+    if column.declared:
+        return pd.Series(pd.Categorical.from_codes(column.codes, column.levels, column.ordered))
+    return pd.Series(column.levels.take(column.codes))
+
+
+def code_type(n_levels: int) -> np.dtype[Any]:
+    """The narrowest integer that holds the codes of this many levels, and -1."""
+    return np.min_scalar_type(-n_levels - 1)
+
+
+def _nan_rows(values: Array) -> Array | None:
+    if np.isfinite(values).all():
+        return None
+    is_nan = np.isnan(values)
+    return is_nan if is_nan.ndim == 1 else is_nan.any(axis=1)
+
+
+def _read_labels(labels: Labels, what: str) -> Reading:
+    codes = labels.codes.astype(code_type(len(labels.levels)))
+    gaps = codes < 0 if codes.min(initial=0) < 0 else None
+    return Reading(replace(labels, codes=codes), what, gaps)
+
+
+def _read_objects(values: Any, what: str) -> Reading:
+    """Hash each row once. The distinct values then tell what the column is."""
+    try:
+        codes, distinct = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(f"Expected one number or label in each cell of {what}.") from error
+    if not all(isinstance(value, Real | Decimal | np.bool_) for value in distinct):
+        levels = pd.Index(distinct, tupleize_cols=False)
+        return _read_labels(Labels(codes, levels), what)
+    numbers = _plain_numbers(list(distinct))
+    if numbers.dtype.kind == "f":
+        return read(np.append(numbers, np.nan)[codes], what)
+    return Reading(numbers[codes], what, codes < 0 if codes.min() < 0 else None)
+
+
+def _plain_numbers(objects: list[Any]) -> Array:
+    if objects and all(isinstance(value, bool | np.bool_) for value in objects):
+        return np.array(objects, dtype=bool)
+    if objects and all(isinstance(value, Integral) and abs(value) < 2**63 for value in objects):
+        return np.array(objects, dtype=np.int64)
+    return np.array(objects, dtype=np.float64)

@@ -1,0 +1,154 @@
+"""A formula's Python expressions, and their evaluation on a batch of rows.
+
+Binding rewrites each expression so that every name says where it comes from. ``np.log(center(x))``
+becomes ``constant['np.log'](learned['center(x)'](column['x']))``.
+"""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from savvyshrink.design import arithmetic
+from savvyshrink.design.batch import Batch
+from savvyshrink.design.columns import Column, Labels, Reading, as_operand, read
+from savvyshrink.moments.matrices import Array
+
+OPERATORS = {"multiply": arithmetic.multiply, "power": arithmetic.power, "xor": arithmetic.xor}
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Something that has one value per row.
+
+    Attributes
+    ----------
+    term : str
+        The factor that it is, or is part of.
+    code : str, optional
+        None for a bare variable.
+    variables : tuple
+        The columns that it reads.
+    stage : int
+        How many rounds of learning must come before it.
+    is_elementwise : bool
+        Whether its form alone shows that no row depends on another.
+    """
+
+    term: str
+    code: str | None
+    variables: tuple[Hashable, ...]
+    stage: int = 0
+    is_elementwise: bool = True
+
+    @property
+    def key(self) -> Hashable:
+        """Where a batch holds its values."""
+        return self.code or self.variables[0]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """All that expressions need besides the rows.
+
+    Attributes
+    ----------
+    constants : dict
+        The caller's functions and values.
+    learned : dict
+        Stateful transforms and summaries, fixed by the training rows.
+    """
+
+    constants: dict[str, Any]
+    learned: dict[str, Any] = field(default_factory=dict)
+
+    def run(self, code: str, columns: dict[Any, Column]) -> Any:
+        """Evaluate rewritten code."""
+        names = {"column": _Operands(columns), "constant": self.constants, "learned": self.learned}
+        # NaN and infinity are dealt with afterwards, by name.
+        with np.errstate(all="ignore"):
+            return eval(_compiled(code), OPERATORS | names)
+
+    def read(self, expression: Expression, columns: dict[Any, Column]) -> Reading:
+        """The values of an expression that is more than a bare variable."""
+        assert expression.code is not None
+        with blaming(expression.term):
+            value = self.run(expression.code, columns)
+        if isinstance(value, pd.Series | pd.DataFrame):
+            value = value.sort_index()
+        what = f"the term {expression.term!r}"
+        if np.shape(value)[:1] != (len(columns[expression.variables[0]]),):
+            raise ValueError(f"Expected one value per row for {what}, not shape {np.shape(value)}.")
+        return read(value, what)
+
+    def extend(self, batch: Batch, expressions: list[Expression]) -> Batch:
+        """Add the expressions' values. A row where one is undefined counts as missing."""
+        pending = [each for each in expressions if each.key not in batch.columns]
+        if not pending or not len(batch):
+            return batch
+        return batch.add({each.key: self.read(each, batch.columns) for each in pending})
+
+    def depends_on_other_rows(self, expression: Expression, batch: Batch) -> bool:
+        """Try an expression on parts of the batch, to see whether any row's value changes."""
+        if expression.is_elementwise:
+            return False
+        whole = batch.columns[expression.key]
+        for rows in _trial_rows(whole):
+            columns = {name: batch.columns[name][rows] for name in expression.variables}
+            try:
+                part = self.read(expression, columns)
+            except ValueError:
+                return True
+            if part.gaps is not None or not _agree(part.values, whole[rows]):
+                return True
+        return False
+
+
+@contextmanager
+def blaming(term: str) -> Iterator[None]:
+    """Name the term in whatever error the user's code raises."""
+    try:
+        yield
+    except Exception as error:
+        reason = str(getattr(error, "message", error)).rstrip(".")
+        if "outermost knots" in reason:
+            reason = (
+                "some values lie beyond the range that the spline was fitted on. Widen it with "
+                "lower_bound= and upper_bound=, or use cr(), which extends as a line"
+            )
+        raise ValueError(f"Cannot evaluate the term {term!r}: {reason}.") from error
+
+
+class _Operands(dict[Any, Any]):
+    """Columns, each made into a Series of its own when it is first used."""
+
+    def __init__(self, columns: dict[Any, Column]) -> None:
+        self._columns = columns
+
+    def __missing__(self, name: Hashable) -> Any:
+        return self.setdefault(name, as_operand(self._columns[name]))
+
+
+@lru_cache(maxsize=1024)
+def _compiled(code: str) -> CodeType:
+    return compile(code, "<formula>", "eval")
+
+
+def _trial_rows(column: Column) -> list[Array]:
+    """Every other row backwards, and alone the ends and extremes, which clipping would move."""
+    n = len(column)
+    values = column.codes if isinstance(column, Labels) else column.reshape(n, -1)[:, 0]
+    alone = {0, n - 1, int(values.argmin()), int(values.argmax())}
+    return [*(np.array([row]) for row in alone), np.arange(n)[::-2]]
+
+
+def _agree(first: Column, second: Column) -> bool:
+    if isinstance(first, Labels) or isinstance(second, Labels):
+        left, right = (np.asarray(as_operand(each), dtype=object) for each in (first, second))
+        return np.array_equal(left, right)
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=1e-12)

@@ -1,0 +1,114 @@
+"""A formula's design matrix, expanded a block at a time from codes and numbers."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from savvyshrink.design.layout import Coding, Layout, Subterm, width
+from savvyshrink.moments.matrices import Array, BlockMatrix, Split
+from savvyshrink.moments.rows import block_rows
+
+# With fewer dummies than this in a subterm, dense products beat sparse ones.
+MIN_SPLIT_DUMMIES = 24
+
+
+class FormulaMatrix:
+    """The design for `n_rows` rows, given the level codes or the numbers of each factor."""
+
+    def __init__(self, layout: Layout, values: dict[str, Array], n_rows: int) -> None:
+        self.values = values
+        self._dense: list[_Placed] = []
+        self._sparse: list[_Placed] = []
+        start = 0
+        for subterm in layout.flat:
+            is_wide = _dummies(subterm) >= MIN_SPLIT_DUMMIES
+            (self._sparse if is_wide else self._dense).append(_Placed(subterm, start))
+            start += width(subterm)
+        self.shape = (n_rows, start)
+        self._dense_columns = np.array([j for each in self._dense for j in each.columns], dtype=int)
+
+    @property
+    def block_rows(self) -> int:
+        if not self._sparse:
+            return block_rows(self.shape[1])
+        entries = sum(width(each.subterm) // _dummies(each.subterm) for each in self._sparse)
+        cells = len(self._dense_columns) + 2 * entries
+        # Each block costs a k × k product, so a block may as well be that large itself.
+        return max(block_rows(cells), self.shape[1] ** 2 // cells)
+
+    def block(self, rows: slice) -> BlockMatrix:
+        values = {factor: column[rows] for factor, column in self.values.items()}
+        n = len(range(self.shape[0])[rows])
+        # Built transposed, so that each column is filled in one contiguous run.
+        dense = np.empty((len(self._dense_columns), n))
+        start = 0
+        for each in self._dense:
+            _fill(each.subterm, values, dense[start : start + len(each.columns)])
+            start += len(each.columns)
+        if not self._sparse:
+            return dense.T
+        columns, entries = zip(*(_entries(each, values, n) for each in self._sparse), strict=True)
+        return Split(
+            dense.T, self._dense_columns, _by_row(columns), _by_row(entries), self.shape[1]
+        )
+
+
+@dataclass(frozen=True)
+class _Placed:
+    subterm: Subterm
+    start: int
+
+    @property
+    def columns(self) -> range:
+        return range(self.start, self.start + width(self.subterm))
+
+
+def _dummies(subterm: Subterm) -> int:
+    """Among how many columns each row's entry picks one."""
+    return math.prod(coding.width for coding in subterm if coding.is_one_hot)
+
+
+def _expand(coding: Coding, values: Array) -> Array:
+    """One factor's columns, as (width, n)."""
+    if coding.contrast is None:
+        return np.atleast_2d(values.T)
+    if coding.is_one_hot:
+        return np.arange(coding.width, dtype=np.int32)[:, None] == coding.contrast.take(values)
+    return coding.contrast.T.take(values, axis=1)
+
+
+def _pairs(operation: np.ufunc, fast: Array, slow: Array, dtype: type) -> Array:
+    """Combine every column of one with every column of the other."""
+    combined = operation(fast[None], slow[:, None], dtype=dtype)
+    return combined.reshape(len(fast) * len(slow), combined.shape[-1])
+
+
+def _fill(subterm: Subterm, values: dict[str, Array], out: Array) -> None:
+    product: Any = None
+    for coding in subterm:
+        columns = _expand(coding, values[coding.factor])
+        product = columns if product is None else _pairs(np.multiply, product, columns, np.float64)
+    out[:] = 1.0 if product is None else product
+
+
+def _entries(placed: _Placed, values: dict[str, Array], n: int) -> tuple[Array, Array]:
+    """The columns of a subterm that may be nonzero in each row, and what they hold."""
+    columns, entries = np.full((1, n), placed.start, dtype=np.int32), np.ones((1, n))
+    stride = 1
+    for coding in placed.subterm:
+        if coding.contrast is not None and coding.is_one_hot:
+            hot = coding.contrast.take(values[coding.factor])[None]
+            offsets, factor = np.maximum(hot, 0), hot >= 0
+        else:
+            offsets = np.arange(coding.width, dtype=np.int32)[:, None]
+            factor = _expand(coding, values[coding.factor])
+        columns = _pairs(np.add, columns, offsets * stride, np.int32)
+        entries = _pairs(np.multiply, entries, factor, np.float64)
+        stride *= coding.width
+    return columns, entries
+
+
+def _by_row(parts: tuple[Array, ...]) -> Array:
+    return np.stack([column for part in parts for column in part], axis=1)

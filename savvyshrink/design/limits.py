@@ -1,0 +1,32 @@
+"""The largest designs that are taken on, checked before memory is spent on them."""
+
+MAX_FORMULA_COLUMNS = 20_000
+# The factorisation is square in the smaller of rows and columns: 800 MB a copy at this size.
+MAX_SMALLER_SIDE = 10_000
+
+
+def check_shape(n_rows: int, n_columns: int, advice: str = "Use fewer columns.") -> None:
+    """Refuse a design with no columns, or with too many of both rows and columns."""
+    if not n_columns:
+        raise ValueError("The design has no columns. Give at least one, or an intercept.")
+    if min(n_rows, n_columns) > MAX_SMALLER_SIDE:
+        raise ValueError(
+            f"The design has {n_rows:,} rows and {n_columns:,} columns, but the smaller of the "
+            f"two may be at most {MAX_SMALLER_SIDE:,}. {advice}"
+        )
+
+
+def check_terms(n_rows: int, widths: dict[str, int]) -> None:
+    """Refuse a formula whose terms expand too far, naming the widest."""
+    total = sum(widths.values())
+    widest = max(widths, key=widths.__getitem__, default="")
+    advice = (
+        f"The term {widest!r} makes {widths.get(widest, 0):,} of the columns. If it is an ID, "
+        "leave it out; otherwise merge its rare levels."
+    )
+    if total > MAX_FORMULA_COLUMNS:
+        raise ValueError(
+            f"The formula makes {total:,} columns, and the limit is {MAX_FORMULA_COLUMNS:,}. "
+            + advice
+        )
+    check_shape(n_rows, total, advice)

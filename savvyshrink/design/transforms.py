@@ -1,0 +1,131 @@
+"""What a formula learns from the training rows, to apply unchanged to any others."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import patsy
+
+from savvyshrink.design.batch import Batch
+from savvyshrink.design.expressions import Expression, Scope, blaming
+from savvyshrink.moments.matrices import Array
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A count, a mean and a sum of squared deviations. Called, it is patsy's `standardize`."""
+
+    count: int
+    mean: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, x: Any, *_: Any, **__: Any) -> "Spread":
+        values = np.asarray(x, dtype=np.float64)
+        mean = values.mean(axis=0)
+        return cls(len(values), mean, np.square(values - mean).sum(axis=0))
+
+    def __add__(self, other: "Spread") -> "Spread":
+        count, gap = self.count + other.count, other.mean - self.mean
+        between = gap**2 * self.count * other.count / count
+        mean = self.mean + gap * other.count / count
+        return Spread(count, mean, self.squares + other.squares + between)
+
+    def __call__(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Any:
+        if rescale and np.any(np.sqrt(self.squares / self.count) <= 1e-15 * np.abs(self.mean)):
+            raise ValueError("a constant cannot be standardized. Leave it out")
+        shifted = x - (self.mean if center else 0.0)
+        return shifted / np.sqrt(self.squares / (self.count - ddof)) if rescale else shifted
+
+
+@dataclass(frozen=True)
+class Centre:
+    """patsy's `center`."""
+
+    mean: Array
+
+    def __call__(self, x: Any) -> Any:
+        return x - self.mean
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The training value of something like ``x.mean()``."""
+
+    value: Any
+
+    def __call__(self) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Memorized:
+    """Any other stateful transform, held apart from its class, which may refuse to be pickled."""
+
+    transform: type
+    attributes: dict[str, Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        instance: Any = object.__new__(self.transform)
+        vars(instance).update(self.attributes)
+        return instance.transform(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One call whose meaning is learned from the rows.
+
+    Attributes
+    ----------
+    name : str
+        The call as it was written.
+    term : str
+    transform : type, optional
+        The class of a stateful transform, or None for a summary.
+    code : str
+        The summary, or the transform's arguments as ``(args, kwargs)``.
+    inputs : tuple of Expression
+        The arguments that vary by row. Rows where one is undefined are dropped first.
+    stage : int
+        The round in which it is learned.
+    """
+
+    name: str
+    term: str
+    transform: type | None
+    code: str
+    inputs: tuple[Expression, ...]
+    stage: int
+
+    def study(self, scope: Scope, batch: Batch) -> Any:
+        """What one batch has to teach, in a form that adds up over batches."""
+        with blaming(self.term):
+            value = scope.run(self.code, batch.columns)
+            if self.transform is None:
+                return Summary(np.asarray(value)[()])
+            if self.transform in (CENTER, STANDARDIZE):
+                return Spread.of(*value[0], **value[1])
+            # Knots at exact quantiles need the whole column in one place.
+            return [value]
+
+    def conclude(self, studied: Any) -> Any:
+        """The function that stands for this call from now on."""
+        if self.transform is CENTER:
+            return Centre(studied.mean)
+        if self.transform is None or self.transform is STANDARDIZE:
+            return studied
+        with blaming(self.term):
+            instance = self.transform()
+            for args, kwargs in studied:
+                instance.memorize_chunk(*args, **kwargs)
+            instance.memorize_finish()
+        return Memorized(self.transform, vars(instance))
+
+
+def transform_class(function: object) -> type | None:
+    """The class behind a stateful transform, by patsy's protocol."""
+    return getattr(function, "__patsy_stateful_transform__", None)
+
+
+CENTER = transform_class(patsy.center)
+STANDARDIZE = transform_class(patsy.standardize)
