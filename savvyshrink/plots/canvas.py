@@ -1,0 +1,60 @@
+"""The look that all the pictures share."""
+
+import math
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
+
+WIDTH_INCHES = 7.0
+SMALLEST_FONT, LARGEST_FONT = 6.0, 10.0
+LONGEST_LABEL = 44
+
+
+def open_axes(ax: Axes | None, height: float = 4.0) -> Axes:
+    """Return the caller's axes, or else those of a new figure `height` inches tall."""
+    if ax is None:
+        _, ax = plt.subplots(figsize=(WIDTH_INCHES, height), layout="constrained")
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finish(ax: Axes) -> Figure:
+    """Put the legend above the axes, where it hides nothing, and return the figure."""
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    # The first step may only reach a subfigure, which cannot be saved.
+    return ax.figure.figure
+
+
+def label_rows(ax: Axes, names: Sequence[object]) -> float:
+    """Name the rows at y = 0, 1, … from the top down, and return the font size that fits them.
+
+    Where even the smallest font would overlap, only every few rows are named.
+    """
+    row_points = 72 * ax.bbox.height / ax.figure.dpi / len(names)
+    size = min(max(0.9 * row_points, SMALLEST_FONT), LARGEST_FONT)
+    rows = range(0, len(names), math.ceil(size / row_points))
+    labels = [_shorten(str(names[row])) for row in rows]
+    # Names come from the user's data, so a "$" in one must not start mathematics.
+    ax.set_yticks(rows, labels, fontsize=size, parse_math=False, usetex=False)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    return size
+
+
+def number(value: float) -> str:
+    """Write a value to about three digits."""
+    if math.isnan(value):
+        return "n/a"
+    text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+    return text.replace("-", "−")
+
+
+def _shorten(name: str) -> str:
+    # Cut the middle: a formula's column names start with the term and end with the level.
+    half = LONGEST_LABEL // 2
+    return name if len(name) <= LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
