@@ -66,7 +66,7 @@ def _recipes(
     gram: Gram, terms: tuple[Term, ...], recoded: list[Term]
 ) -> tuple[sparse.csc_array, Array]:
     """The features as combinations of columns, and their prominence."""
-    columns_of = defaultdict(list)
+    columns_of: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
     for term in terms:
         columns_of[term.variables].extend(term.columns)
 
