@@ -1,12 +1,18 @@
 """The simulated designs of the savvySh vignette, and a way to score methods on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, stats
+
+from savvyshrink.errors import unknown
+from savvyshrink.models.linear import ShrinkageOLS
+from savvyshrink.progress import track
+from savvyshrink.results.linear import ShrinkageOLSResults
 
 Seed = int | np.random.Generator | None
 
@@ -17,6 +23,8 @@ NEIGHBOUR_CORRELATION = 0.75
 ALLELE_FREQUENCY = 0.01
 LATENT_FACTORS = 5
 LATENT_NOISE_SD = 1e-3
+
+SCORES = ["l2", "risk", "sure", "coverage"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +108,84 @@ DESIGNS: dict[str, Callable[..., Sample]] = {
     "copula": copula,
     "latent": latent,
 }
+
+
+def simulate(
+    design: str | Callable[..., Sample],
+    methods: Iterable[str] | Mapping[str, Mapping[str, Any]] = ("OLS", "auto"),
+    *,
+    draws: int = 100,
+    seed: Seed = 0,
+    progress: bool = True,
+    **fit_options: Any,
+) -> pd.DataFrame:
+    """Fit each method to the same repeated draws, and score it against the true coefficients.
+
+    Parameters
+    ----------
+    design : str or callable
+        "gaussian", "student", "copula" or "latent"; or any function that takes ``seed=`` and
+        returns a `Sample`, such as ``functools.partial(gaussian, n=50)``.
+    methods : list of str, or dict
+        Method names; or labels, each with its own arguments for `ShrinkageOLS.fit`. Unless
+        these include ``method``, the label is the method.
+    draws : int
+        The number of samples.
+    seed : int, Generator or None
+        The same integer gives the same samples, whatever the methods.
+    progress : bool
+        Show a bar when the run is slow and someone is watching.
+    **fit_options
+        Passed to every fit.
+
+    Returns
+    -------
+    DataFrame
+        One row per method, with the means over draws of
+
+        - ``l2``: the error ``‖β̃ − β‖``;
+        - ``risk``: its square, whose mean is the true coefficient risk;
+        - ``sure``: each fit's own estimate of that risk;
+        - ``coverage``: the share of 95% intervals that hold their true coefficient.
+
+        A score that some fit cannot give, as when there are more columns than rows, is NaN.
+    """
+    draw, fits = _find_design(design), _arguments_by_label(methods)
+    rng = _start(seed, draws=draws)
+    totals = np.zeros((len(fits), len(SCORES)))
+    for _ in track(range(draws), "Simulating", progress):
+        sample = draw(seed=rng)
+        model = ShrinkageOLS(sample.y, sample.X)
+        totals += [_score(model.fit(**fit_options | own), sample.truth) for own in fits.values()]
+    return pd.DataFrame(totals / draws, pd.Index(list(fits), name="method"), SCORES)
+
+
+def _find_design(design: str | Callable[..., Sample]) -> Callable[..., Sample]:
+    if callable(design):
+        return design
+    if not isinstance(design, str):
+        raise TypeError(f"design must be a name or a function, not a {type(design).__name__}.")
+    if design.lower() not in DESIGNS:
+        raise ValueError(unknown("design", design, DESIGNS))
+    return DESIGNS[design.lower()]
+
+
+def _arguments_by_label(
+    methods: Iterable[str] | Mapping[str, Mapping[str, Any]],
+) -> dict[str, dict[str, Any]]:
+    if not isinstance(methods, Mapping):
+        methods = {name: {} for name in ([methods] if isinstance(methods, str) else methods)}
+    if not methods:
+        raise ValueError("methods is empty. Name at least one.")
+    return {label: {"method": label, **own} for label, own in methods.items()}
+
+
+def _score(results: ShrinkageOLSResults, truth: pd.Series) -> list[float]:
+    """Score one fit, in the order of SCORES."""
+    squared_error = np.sum((results.params - truth).to_numpy() ** 2)
+    lower, upper = results.conf_int().sub(truth, axis=0).to_numpy().T
+    covered = np.where(np.isnan(lower), np.nan, (lower <= 0) & (upper >= 0))
+    return [np.sqrt(squared_error), squared_error, results.risk().sure, covered.mean()]
 
 
 def _start(seed: Seed, **counts: int) -> np.random.Generator:
