@@ -1,0 +1,38 @@
+"""Draw the manual's two pictures into a folder."""
+
+import argparse
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import statsmodels.api as sm
+from matplotlib.figure import Figure
+
+import savvyshrink as ss
+from savvyshrink import plots
+
+
+def coefficients() -> Figure:
+    states = sm.datasets.statecrime.load_pandas().data
+    formula = "murder ~ poverty + single + hs_grad + white + urban"
+    return ss.ShrinkageOLS.from_formula(formula, states).fit().plot()
+
+
+def normal_means() -> Figure:
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.5), layout="constrained")
+    plots.bias_variance(theta_norm=3, d=10, ax=left)
+    plots.risk_curves(d=10, ax=right)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path())
+    folder = parser.parse_args().folder
+    for draw in (coefficients, normal_means):
+        path = folder / f"{draw.__name__}.png"
+        draw().savefig(path)
+        print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    main()
