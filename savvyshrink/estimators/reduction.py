@@ -85,8 +85,8 @@ def reduce_problem(problem: Problem, keep: tuple[int, ...], centre: bool, scale:
     gram, k = problem.gram, problem.gram.size
     constant = problem.constant if centre else None
     kept = set(keep)
-    if constant is not None and np.count_nonzero(constant) == 1:
-        kept.add(int(np.flatnonzero(constant)[0]))
+    if centre and (intercept := problem.intercept) is not None:
+        kept.add(intercept)
         constant = None
     free = np.zeros((k, len(kept)))
     free[sorted(kept), np.arange(len(kept))] = 1.0

@@ -22,7 +22,7 @@ def james_stein(problem: Problem) -> Shrinker:
 def stein(problem: Problem) -> Shrinker:
     """``b · b'b / (b'b + s² tr Σ⁻¹)``."""
     b = problem.b
-    return _keep_signal(b, b @ b, b, problem.scale * problem.gram.inverse_diagonal.sum())
+    return _keep_signal(b, float(b @ b), b, problem.scale * problem.gram.inverse_diagonal.sum())
 
 
 def diagonal(problem: Problem) -> Shrinker:

@@ -1,7 +1,9 @@
 """Stein's unbiased risk estimate, and the effective degrees of freedom."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +62,8 @@ def sensitivity(estimate: Estimate, gram: Gram, df_scale: float) -> Sensitivity:
     """Differentiate an estimate whose V has a scale on `df_scale` degrees of freedom."""
     directions = gram.inverse_root
     if not estimate.recipe.shrinks:
-        return Sensitivity(0 * directions, 0 * directions, float(gram.rank))
+        none = np.zeros(directions.shape)
+        return Sensitivity(none, none, float(gram.rank))
     whole = estimate.derivative(directions)
     edf = gram.rank + float(np.einsum("ij,ji->", gram.root, whole))
     # s² appears in both J and V, and E[s⁴] = σ⁴(ν + 2)/ν. Deflating it in J removes that bias.
@@ -68,6 +71,16 @@ def sensitivity(estimate: Estimate, gram: Gram, df_scale: float) -> Sensitivity:
     if deflated is not estimate:
         whole = deflated.derivative(directions)
     return Sensitivity(whole, deflated.derivative(directions, hold_tuning=True), edf)
+
+
+def blend(parts: Iterable[tuple[float, Sensitivity]], gram: Gram) -> Sensitivity:
+    """The sensitivity of a weighted sum of estimates."""
+    whole, held, edf = -gram.inverse_root, -gram.inverse_root, 0.0
+    for weight, part in parts:
+        whole += weight * (part.whole + gram.inverse_root)
+        held += weight * (part.held + gram.inverse_root)
+        edf += weight * part.edf
+    return Sensitivity(whole, held, edf)
 
 
 def prediction_risk(covariance: Covariance, slopes: Sensitivity, nobs: float) -> Risk:
@@ -90,7 +103,7 @@ def quadratic_risk(covariance: Covariance, slopes: Sensitivity, q: Array | None 
     return _combine(np.vdot(gram.inverse_root, weighed), shift @ weigh(shift), weighed, slopes)
 
 
-def _combine(baseline: float, distance: float, weighed: Array, slopes: Sensitivity) -> Risk:
+def _combine(baseline: Any, distance: Any, weighed: Array, slopes: Sensitivity) -> Risk:
     """With ``V = FMF'`` and ``weighed = QFM``, ``tr(QJV)`` is an inner product with JF."""
     sure, plugin = (
         baseline + distance + 2 * np.vdot(weighed, s) for s in (slopes.whole, slopes.held)

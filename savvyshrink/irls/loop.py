@@ -1,11 +1,12 @@
 """The one IRLS loop."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from savvyshrink.irls.descent import Descent
 from savvyshrink.irls.fixed_point import FixedPoint
-from savvyshrink.irls.start import first_point
+from savvyshrink.irls.start import first_move, given_point
 from savvyshrink.irls.steps import Move, Point, Steps
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
@@ -33,19 +34,29 @@ class Control:
 
 @dataclass(frozen=True)
 class Path:
-    """Where an iteration stands, why it stopped, and each step's deviance and length."""
+    """Where an iteration began and stands, why it stopped, and each step's deviance and length."""
 
+    start: Point
     end: Point
     stop_reason: str = "maxiter"
     deviances: tuple[float, ...] = ()
     step_lengths: tuple[float, ...] = ()
+
+    @classmethod
+    def at(cls, start: Point) -> "Path":
+        return cls(start, start)
+
+    @property
+    def share_of_first_step(self) -> float:
+        """How much of the first step's answer the shortened steps after it have left in place."""
+        return math.prod(1 - length for length in self.step_lengths[1:])
 
     def after(self, move: Move) -> "Path":
         reason = move.stop_reason or "maxiter"
         if not move.length and self.deviances:
             return replace(self, stop_reason=reason)
         deviances = (*self.deviances, move.point.deviance)
-        return Path(move.point, reason, deviances, (*self.step_lengths, move.length))
+        return Path(self.start, move.point, reason, deviances, (*self.step_lengths, move.length))
 
 
 def iterate(
@@ -63,15 +74,23 @@ def iterate(
     return path
 
 
+def first_step(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:
+    """The path after a first step that, as in R, need not lower the deviance."""
+    start, move = first_move(steps, propose, control.start_params)
+    return Path.at(start).after(move)
+
+
 def begin(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:
-    """The path after the first step."""
-    point, length = first_point(steps, propose, control.start_params)
-    return Path(point).after(Move(point, length))
+    """The path at the user's start, from which a free step could overshoot, or else after one."""
+    if control.start_params is None:
+        return first_step(steps, propose, control)
+    return Path.at(given_point(steps, control.start_params))
 
 
 def descend(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:
     """Follow savvyGLM: stop when the deviance settles, or when no halving lowers it."""
-    return iterate(begin(steps, propose, control), propose, Descent(steps, control.tol), control)
+    path = first_step(steps, propose, control)
+    return iterate(path, propose, Descent(steps, control.tol), control)
 
 
 def find_fixed_point(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:

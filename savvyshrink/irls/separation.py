@@ -35,7 +35,7 @@ def find_separation(steps: Steps, point: Point) -> Separation | None:
     start = point
     for tol in (None, 1e-3, 1e-8):
         if tol:
-            point = maximise(steps, Control(tol=tol), Path(point)).end
+            point = maximise(steps, Control(tol=tol), Path.at(point)).end
         if _greatest_gain(steps, point) < OVERLAP_PROOF:
             return None
     return _describe(steps, point, start)
@@ -67,6 +67,7 @@ def _describe(steps: Steps, point: Point, start: Point) -> Separation | None:
 
     def overlapping(block: Block) -> tuple[Block, float]:
         rows = working(block)[0]
+        assert rows.weights is not None
         return replace(rows, weights=(gains(block) < 0.5) * rows.weights), 0.0
 
     gram = point.problem.gram

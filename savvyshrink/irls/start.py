@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from savvyshrink.irls.families import linear_predictor
-from savvyshrink.irls.steps import Point, Steps
+from savvyshrink.irls.steps import Move, Point, Steps
 from savvyshrink.moments.matrices import Array, to_dense
 from savvyshrink.moments.problem import Problem, pose
 from savvyshrink.moments.rows import Block, sum_blocks
@@ -16,29 +16,33 @@ from savvyshrink.moments.summary import take_moments
 MAX_ROUNDS = 100
 
 
-def first_point(
-    steps: Steps, propose: Callable[[Problem], Array], start_params: Array | None
-) -> tuple[Point, float]:
-    """Take the first step, and halve it only as far as validity needs. Also gives its length."""
-    start = steps.at(start_params)
-    if start is None and start_params is not None:
+def given_point(steps: Steps, start_params: Array) -> Point:
+    """The point at the user's start."""
+    point = steps.at(start_params)
+    if point is None:
         raise ValueError(
             f"start_params gives means that the {steps.family.name} family does not allow. "
             "Leave it out, and a valid start will be found."
         )
-    origin = start_params
-    if start is None:
-        start = valid_point(steps)
-        origin = start.params
+    return point
+
+
+def first_move(
+    steps: Steps, propose: Callable[[Problem], Array], start_params: Array | None
+) -> tuple[Point, Move]:
+    """The start, and the step from it, halved only as far as validity needs."""
+    start = steps.at(None) if start_params is None else given_point(steps, start_params)
+    has_params = start is None or start_params is not None
+    start = start or valid_point(steps)
     proposal = propose(start.problem)
     if point := steps.at(proposal):
-        return point, 1.0
-    safe = valid_point(steps) if origin is None else start
+        return start, Move(point, 1.0)
+    safe = start if has_params else valid_point(steps)
     lengths = 0.5 ** np.arange(1, 31)
     valid = np.isfinite(steps.deviances(safe.params, proposal - safe.params, lengths))
     length = float(lengths[valid.argmax()])
     point = steps.at(safe.params + length * (proposal - safe.params))
-    return (point, length) if point else (safe, 0.0)
+    return start, Move(point, length) if point else Move(safe, 0.0)
 
 
 def valid_point(steps: Steps) -> Point:

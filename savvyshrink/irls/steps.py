@@ -69,7 +69,7 @@ class Steps:
             y = table.y
             sides = Block(y[:, None], y, table.weights, table.counts)
             offset = 0.0 if table.offset is None else sides.total(table.offset)
-            fractions = np.count_nonzero(y * y != y)
+            fractions = float(np.any(y * y != y))
             return sides.nobs, sides.total(np.ones(len(y))), sides.total(y), offset, fractions
 
         nobs, weight, y, offset, fractions = self.rows.reduce(totals, add_each)

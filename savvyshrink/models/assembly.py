@@ -24,7 +24,7 @@ def assemble(
     unbounded: Array | None = None,
     **parts: Any,
 ) -> Fit:
-    """The record of `estimate`, where V has this `middle` and its scale `df_scale` degrees of freedom."""
+    """The record of `estimate`. V has this `middle`, and a scale on `df_scale` degrees."""
     gram, params = problem.gram, estimate.params
     covariance = Covariance(
         gram=gram,

@@ -32,7 +32,7 @@ class ShrinkageModel(Model):
     def _of(cls, dataset: Dataset, **attributes: Any) -> Self:
         """A model of rows that are already clean."""
         model = object.__new__(cls)
-        vars(model).update(attributes, dataset=dataset)
+        model.__dict__.update(attributes, dataset=dataset)
         return model
 
     @property

@@ -1,6 +1,7 @@
 """From a GLM's rows and a recipe to the record of its fit."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from numbers import Real
@@ -12,6 +13,7 @@ from savvyshrink.errors import unknown
 from savvyshrink.estimators.apply import Recipe, estimate, noise_variance
 from savvyshrink.estimators.table import ML
 from savvyshrink.inference.cov_types import CovType, Errors, robust_filling
+from savvyshrink.inference.risk import Sensitivity, blend, sensitivity
 from savvyshrink.inference.sandwich import Sandwich
 from savvyshrink.irls import goodness, loop
 from savvyshrink.irls.families import Family, linear_predictor
@@ -22,6 +24,9 @@ from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
 from savvyshrink.moments.rows import Block
 from savvyshrink.results.record import Fit, Goodness, Iteration
+
+# Beyond this, a step's estimate is not in proportion to the final one at all.
+MAX_GAIN = 1.5
 
 
 @dataclass
@@ -89,7 +94,7 @@ class GLMFitter:
         middle, errors = self._filling(point, scale)
         separation = self._separated(point)
         separating = self._blame(separation.columns, problem) if separation else ()
-        return assemble(
+        fit = assemble(
             problem,
             found,
             middle,
@@ -101,6 +106,10 @@ class GLMFitter:
             unshrunk=self._checked_unshrunk if recipe.shrinks else None,
             iteration=Iteration(path.stop_reason, path.deviances, path.step_lengths, separating),
         )
+        if recipe.method.fixed_point or not (recipe.shrinks and path.share_of_first_step):
+            return fit
+        blended = partial(_with_first_step, fit.sensitivity, recipe, path, df_scale)
+        return replace(fit, sensitivity=cache(blended))
 
     def _checked_unshrunk(self) -> Fit:
         if "unshrunk" not in vars(self):
@@ -135,11 +144,8 @@ class GLMFitter:
 
     def _blame(self, columns: tuple[int, ...], problem: Problem) -> tuple[str, ...]:
         """The names of these columns, less the intercept if others are to blame too."""
-        is_intercept = problem.constant is not None and np.count_nonzero(problem.constant) == 1
-        intercept = int(np.argmax(problem.constant)) if is_intercept else None
-        return tuple(
-            self.dataset.names[at] for at in [c for c in columns if c != intercept] or columns
-        )
+        blamed = [column for column in columns if column != problem.intercept] or columns
+        return tuple(self.dataset.names[column] for column in blamed)
 
     @cached_property
     def _null(self) -> tuple[Steps, Array]:
@@ -156,3 +162,19 @@ class GLMFitter:
             llnull=goodness.loglike(*self._null, scale),
             pearson_chi2=goodness.pearson_chi2(self.steps, params),
         )
+
+
+def _with_first_step(
+    last: Callable[[], Sensitivity], recipe: Recipe, path: loop.Path, df_scale: float
+) -> Sensitivity:
+    """The sensitivity of a fit that stopped with some of its first step's answer still in place.
+
+    Logistic fits often do, and the first step's least-squares estimate is then about 1.2 times
+    the final b. It is taken to move with b in that same proportion.
+    """
+    gram, first, share = path.end.problem.gram, path.start.problem, path.share_of_first_step
+    final = gram.root @ path.end.problem.b
+    gain = (gram.root @ first.b) @ final / (final @ final) if final.any() else 1.0
+    weight = share * float(np.clip(gain, 1 / MAX_GAIN, MAX_GAIN))
+    parts = [(weight, sensitivity(estimate(first, recipe), gram, df_scale)), (1 - share, last())]
+    return blend(parts, gram)

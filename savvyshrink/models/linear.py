@@ -216,7 +216,8 @@ class ShrinkageOLS(RegressionModel):
             variance = math.log(2 * math.pi * squares / n) if squares else -math.inf
             return (self._log_weights - n * (variance + 1)) / 2
 
-        return Goodness(ssr, float(y @ y), loglike(ssr), loglike(y @ y), ssr)
+        total = float(y @ y)
+        return Goodness(ssr, total, loglike(ssr), loglike(total), ssr)
 
     def _settings(self) -> dict[str, Any]:
         return {"moments": to_state(self._given)}

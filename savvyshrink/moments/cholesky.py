@@ -57,12 +57,13 @@ def partial_root(products: Array, floor: float) -> PartialRoot:
     rows[1:-1, -1] = effects = solve_triangle(upper[:, :rank], left[pivots[:rank], -1], True)
     strong, weak = [0, *pivots[:rank].tolist()], pivots[rank:].tolist()
 
+    # y can be finished only after every column of x has been.
+    weak = [column for column in weak if squares[column] > 0]
     unexplained = left[-1, -1] - effects @ effects
-    if unexplained > floor:
+    if unexplained > floor and not weak:
         rows[-1, -1] = np.sqrt(unexplained)
         strong.append(len(products) - 1)
-    else:
+    elif squares[-1] > 0:
         weak.append(len(products) - 1)
     rows *= norms
-    nonzero = [column for column in weak if squares[column] > 0]
-    return PartialRoot(rows[: len(strong)], np.array(strong), np.array(nonzero, dtype=int))
+    return PartialRoot(rows[: len(strong)], np.array(strong), np.array(weak, dtype=int))

@@ -38,6 +38,10 @@ def from_products(xtx: Array, xty: Array, yty: float, nobs: int, intercept: int 
         products[0, 0] = nobs  # With the sums unknown, nothing is centred.
 
     root = partial_root(products, PRODUCT_PRECISION).rows
+    # With no rows to measure it from, a small residual has to come by subtraction.
+    rss = yty - root[:, -1] @ root[:, -1]
+    if rss > PRODUCT_PRECISION * yty:
+        root = np.vstack([root, np.sqrt(rss) * np.eye(1, k + 2, k + 1)])
     norms = np.sqrt(np.abs(products.diagonal()))
     if (np.abs(root.T @ root - products) > SLACK * np.outer(norms, norms)).any():
         raise ValueError(

@@ -59,6 +59,12 @@ class Problem:
     quartic: float | None = None
 
     @property
+    def intercept(self) -> int | None:
+        """The constant column, if there is one."""
+        columns = () if self.constant is None else np.flatnonzero(self.constant)
+        return int(columns[0]) if len(columns) == 1 else None
+
+    @property
     def scale_is_known(self) -> bool:
         return math.isinf(self.df_resid)
 

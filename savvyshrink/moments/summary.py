@@ -201,4 +201,4 @@ def _complete(partial: PartialRoot, table: Table, read: Callable[[slice], BlockM
 
 def _compress(root: Array) -> Array:
     """A root of the same cross-products, with no more rows than columns."""
-    return np.linalg.qr(root, mode="r") if root.shape[0] > root.shape[1] else root
+    return np.asarray(np.linalg.qr(root, mode="r")) if root.shape[0] > root.shape[1] else root

@@ -139,7 +139,9 @@ class ShrinkageResults(LikelihoodModelResults):
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Lower and upper limits at level ``1 − alpha``, never closer than the unshrunk fit's."""
-        margin = self._critical_value(alpha) * self._errors
+        margin = (
+            hypotheses.critical_value(alpha, self.use_t, self.df_resid_inference) * self._errors
+        )
         limits = self.record.params[:, None] + np.outer(margin, [-1, 1])
         return pd.DataFrame(limits, self._names) if self.model.dataset.labelled else limits
 
@@ -187,7 +189,7 @@ class ShrinkageResults(LikelihoodModelResults):
             raise ValueError(unknown("factor", term_name, (term.name for term in factors)))
         contrasts, labels = hypotheses.level_differences(term, len(self._names))
         frame = t_test_multi(self, contrasts, method=method, alpha=alpha, contrast_names=labels)
-        return MultiCompResult(result_frame=frame, contrasts=contrasts, contrast_labels=labels)
+        return MultiCompResult(frame, contrasts, term, labels, term.coding)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficient table: coef, unshrunk, std_err, statistic, pvalue, lower and upper."""
@@ -282,12 +284,6 @@ class ShrinkageResults(LikelihoodModelResults):
     def _label(self, values: Array) -> Any:
         # Always a new object, since table packages rename the index in place.
         return pd.Series(values, self._names) if self.model.dataset.labelled else values.copy()
-
-    def _critical_value(self, alpha: float) -> float:
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must be between 0 and 1, as 0.05 is for 95%, not {alpha!r}.")
-        df = self.df_resid_inference
-        return -float(special.stdtrit(df, alpha / 2) if self.use_t else special.ndtri(alpha / 2))
 
     def _header(self) -> tuple[dict[str, str], dict[str, str]]:
         left = {"Method": summary.describe_method(self.record), "Covariance Type": "known"}

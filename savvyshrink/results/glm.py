@@ -79,7 +79,7 @@ class ShrinkageGLMResults(RegressionResults):
         return self._goodness.pearson_chi2
 
     def pseudo_rsquared(self, kind: str = "cs") -> float:
-        """Cox and Snell's ``1 − exp(2(llnull − llf)/n)``, or McFadden's (``"mcf"``) ``1 − llf/llnull``."""
+        """Cox and Snell's ``1 − exp(2(llnull − llf)/n)``, or for "mcf" ``1 − llf/llnull``."""
         if kind.lower().startswith("mcf"):
             return 1 - self.llf / self.llnull
         if kind.lower().startswith(("cs", "cox", "lr")):
@@ -141,7 +141,7 @@ class ShrinkageGLMResults(RegressionResults):
     def get_prediction(
         self, exog: Any = None, *, offset: Any = None, exposure: Any = None, which: str = "mean"
     ) -> Prediction:
-        """As `predict`, with intervals. Those of the mean are the linear predictor's, transformed."""
+        """As `predict`, with intervals. The mean's are the linear predictor's, transformed."""
         describe = (
             describe_link if _is_link(which) else partial(_describe_mean, self.model.irls_family)
         )

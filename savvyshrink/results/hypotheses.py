@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import patsy
+from scipy import special
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from savvyshrink.errors import ShrinkageWarning, warn
@@ -22,6 +23,13 @@ def studentise(effects: Array, errors: Array) -> Array:
     """``effects / errors``, with the limits of an exact fit: 0 for no effect, else infinity."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where((effects == 0) & (errors == 0), 0.0, effects / errors)
+
+
+def critical_value(alpha: float, use_t: bool, df: float) -> float:
+    """The multiple of a standard error that gives an interval of level ``1 − alpha``."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must be between 0 and 1, as 0.05 is for 95%, not {alpha!r}.")
+    return -float(special.stdtrit(df, alpha / 2) if use_t else special.ndtri(alpha / 2))
 
 
 def parse(hypotheses: Any, names: Sequence[str]) -> tuple[Array, Array]:
@@ -92,7 +100,7 @@ def overall_f(fit: Fit) -> float:
     if not (df and covariance.exists):
         return np.nan
     ones = np.zeros(len(root)) if fit.constant is None else root @ fit.constant
-    ones = ones * reciprocal(np.linalg.norm(ones))
+    ones = ones * reciprocal(float(np.linalg.norm(ones)))
 
     def centre(v: Array) -> Array:
         return v - np.multiply.outer(ones, ones @ v)

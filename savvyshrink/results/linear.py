@@ -45,7 +45,7 @@ class ShrinkageOLSResults(RegressionResults):
         return float(special.fdtrc(self.df_model, self.df_resid_inference, self.fvalue))
 
     def predict(self, exog: Any = None) -> Any:
-        """Predict each row of `exog`, or of the training data. Rows with missing values give NaN."""
+        """Predict each row of `exog`, or of the training data. A missing value gives NaN."""
         params = self.record.params
         return self._per_row(lambda block: block.x @ params, exog)
 

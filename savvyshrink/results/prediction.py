@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from savvyshrink.moments.matrices import Array
+from savvyshrink.results.hypotheses import critical_value
 
 # From columns of linear predictors, their variances and the noise variances, and a critical
 # value, to the columns of the summary frame.
@@ -26,11 +27,12 @@ class Prediction:
 
     _rows: Any
     _describe: Describe
-    _critical_value: Callable[[float], float]
+    _use_t: bool
+    _df: float
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The means, their standard errors and intervals, and a linear model's observation intervals."""
-        tabulate = partial(_tabulate, self._describe, self._critical_value(alpha))
+        """The means with their errors and intervals; in a linear model, observations' too."""
+        tabulate = partial(_tabulate, self._describe, critical_value(alpha, self._use_t, self._df))
         if isinstance(self._rows, pd.DataFrame | np.ndarray):
             return tabulate(pd.DataFrame(self._rows, columns=COLUMNS))
         return self._rows.map_partitions(tabulate, meta=tabulate(self._rows._meta))

@@ -103,7 +103,7 @@ class RegressionResults(ShrinkageResults):
             return np.column_stack([linear_predictor(block, params), variance(block.x), noise])
 
         rows = self._per_row(evaluate, exog, COLUMNS, **sides)
-        return Prediction(rows, describe, self._critical_value)
+        return Prediction(rows, describe, self.use_t, self.df_resid)
 
     def _describe(self, **family: str) -> dict[str, str]:
         """The left side of the summary's header."""

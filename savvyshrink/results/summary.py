@@ -130,7 +130,7 @@ def data_notes(fit: Fit, dataset: Dataset, baseline: str) -> Iterator[str]:
 
 def describe_collinearity(unidentified: np.ndarray, names: Sequence[str]) -> str:
     """Name the collinear columns."""
-    columns = listing(names[at] for at in np.flatnonzero(unidentified))
+    columns = listing(names[at] for at in np.flatnonzero(unidentified).tolist())
     return (
         f"These columns are collinear, or zero: {columns}. Their coefficients are not identified "
         "and have no standard errors. Drop the redundant ones."
@@ -139,7 +139,7 @@ def describe_collinearity(unidentified: np.ndarray, names: Sequence[str]) -> str
 
 def shrinkage_notes(fit: Fit, names: Sequence[str], baseline: str) -> Iterator[str]:
     """What was shrunk, toward what, and what that does to the intervals."""
-    yield f"Standard errors include the shift from {baseline}, so intervals are never shorter than its."
+    yield f"Intervals allow for the shift from {baseline}, so they are never shorter than its own."
     if fit.choice.kept:
         yield f"Not shrunk: {listing(names[at] for at in fit.choice.kept)}."
     if fit.choice.has_target:

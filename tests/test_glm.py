@@ -1,0 +1,323 @@
+"""GLMs against statsmodels, on hard links, and under separation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from samples import FORMULA, GLM_METHODS, assert_close, regression, survey
+from statsmodels.genmod import families as f
+from statsmodels.genmod.families import links
+
+import savvyshrink as ss
+from savvyshrink.irls.steps import Steps
+
+DF = survey()
+TERMS = " ~ x1 + x2 + x3 + C(g)"
+FAMILIES = [
+    *(("count", f.Poisson(link)) for link in (links.Log(), links.Sqrt(), links.Identity())),
+    *(
+        ("event", f.Binomial(link()))
+        for link in (
+            links.Logit,
+            links.Probit,
+            links.CLogLog,
+            links.Cauchy,
+            links.Log,
+            links.Identity,
+        )
+    ),
+    *(("cost", f.Gamma(link())) for link in (links.Log, links.InversePower, links.Identity)),
+    *(("cost", f.InverseGaussian(link())) for link in (links.Log, links.InverseSquared)),
+    ("y", f.Gaussian()),
+    ("cost", f.Gaussian(links.Log())),
+    ("count", f.NegativeBinomial(alpha=0.3)),
+    ("loss", f.Tweedie(var_power=1.4)),
+]
+ATTRIBUTES = [
+    "params",
+    "bse",
+    "pvalues",
+    "fittedvalues",
+    "deviance",
+    "null_deviance",
+    "pearson_chi2",
+    "scale",
+    "llf",
+    "llnull",
+    "aic",
+    "df_resid",
+    "df_model",
+    "resid_response",
+    "resid_pearson",
+    "resid_deviance",
+]
+DOMAIN = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
+
+
+def model(response, family, df=DF, **sides):
+    return ss.ShrinkageGLM.from_formula(response + TERMS, df, family=family, **sides)
+
+
+def reference(response, family, sides=(), **options):
+    sides = {name: DF[column] for name, column in dict(sides).items()}
+    with np.errstate(all="ignore"):
+        return smf.glm(response + TERMS, DF, family=family, **sides).fit(tol=1e-13, **options)
+
+
+def line(y, family):
+    return ss.ShrinkageGLM(
+        np.array(y, float), sm.add_constant(np.arange(len(y), dtype=float)), family
+    )
+
+
+@DOMAIN
+@pytest.mark.parametrize(
+    "sides",
+    [{}, {"var_weights": "repeats", "offset": "shift"}, {"freq_weights": "repeats"}],
+    ids=str,
+)
+@pytest.mark.parametrize(("response", "family"), FAMILIES)
+def test_ml_equals_statsmodels(response, family, sides):
+    ours, theirs = model(response, family, **sides).fit("ML"), reference(response, family, sides)
+    assert ours.converged
+    for name in ATTRIBUTES:
+        assert_close(getattr(ours, name), getattr(theirs, name), 2e-6)
+    assert_close(ours.bic, theirs.bic_llf, 1e-7)
+    if not sides:
+        assert_close(ours.pseudo_rsquared(), theirs.pseudo_rsquared(), 1e-6)
+        assert_close(ours.resid_working, theirs.resid_working, 2e-6)
+        assert_close(ours.resid_anscombe, theirs.resid_anscombe, 2e-6)
+
+
+@pytest.mark.parametrize("scale", [None, "X2", "dev", 2.5])
+def test_exposure_scale_and_predictions(scale):
+    ours = model("count", "poisson", exposure="years").fit("ML", scale=scale)
+    theirs = reference("count", f.Poisson(), {"exposure": "years"}, scale=scale)
+    for name in ATTRIBUTES:
+        assert_close(getattr(ours, name), getattr(theirs, name), 1e-7)
+    new = DF.head(9)
+    for which in ("mean", "linear"):
+        expected = theirs.get_prediction(new, exposure=new.years, which=which).summary_frame()
+        assert_close(ours.get_prediction(new, which=which).summary_frame(), expected, 1e-7)
+        assert_close(ours.predict(new, which=which), expected.iloc[:, 0], 1e-7)
+
+
+def test_binomial_counts_and_proportions():
+    counts = model("hits + misses", "binomial").fit("ML")
+    shares = model("I(hits / trials)", "binomial", var_weights="trials").fit("ML")
+    theirs = reference("hits + misses", f.Binomial())
+    for name in ATTRIBUTES:
+        assert_close(getattr(counts, name), getattr(theirs, name), 1e-7)
+        if name != "resid_response":
+            assert_close(getattr(shares, name), getattr(theirs, name), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [("count", f.Poisson()), ("cost", f.Gamma(links.Log())), ("event", f.Binomial(links.Probit()))],
+)
+@pytest.mark.parametrize(
+    ("cov_type", "cov_kwds"),
+    [("HC0", None), ("cluster", {"groups": DF.firm}), ("HAC", {"maxlags": 2})],
+)
+def test_sandwiches_equal_statsmodels(response, family, cov_type, cov_kwds):
+    options = {"cov_type": cov_type, "cov_kwds": cov_kwds}
+    ours, theirs = (
+        model(response, family).fit("ML", **options),
+        reference(response, family, **options),
+    )
+    assert_close(ours.cov_params(), theirs.cov_params(), 1e-6)
+
+
+@pytest.mark.parametrize("cov_type", ["HC1", "HC2", "HC3"])
+def test_small_sample_sandwiches_have_their_own_values(cov_type):
+    res = model("count", "poisson").fit("ML", cov_type=cov_type)
+    working = sm.WLS(res.predict(which="linear") + res.resid_working, res.model.exog, res.mu)
+    assert_close(res.bse, working.fit(cov_type=cov_type).bse, 1e-7)
+
+
+@pytest.mark.parametrize("method", ["ML", *GLM_METHODS])
+def test_gaussian_is_the_linear_model(method):
+    glm = model("y", "gaussian", var_weights="w").fit(method)
+    linear = ss.ShrinkageOLS.from_formula(FORMULA, DF, weights="w").fit(method)
+    for name in ("params", "bse", "edf", "llf", "deviance", "scale"):
+        assert_close(getattr(glm, name), getattr(linear, name), 1e-8)
+    assert_close(glm.risk().sure, linear.risk().sure, 1e-7)
+
+
+@pytest.mark.parametrize("method", ["ML", *GLM_METHODS])
+@pytest.mark.parametrize(("response", "family"), [("count", "poisson"), ("event", "binomial")])
+def test_frequency_weights_repeat_the_rows(method, response, family):
+    repeated = DF.loc[DF.index.repeat(DF.repeats)].reset_index(drop=True)
+    models = model(response, family, freq_weights="repeats"), model(response, family, repeated)
+    for options in ({"cov_type": "HC3"}, {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}}):
+        fits = [each.fit(method, **options) for each in models]
+        for name in ("params", "bse", "nobs", "bic"):
+            assert_close(*(getattr(res, name) for res in fits), 1e-7)
+
+
+@pytest.mark.parametrize("method", ["auto", "RR", "JS"])
+@pytest.mark.parametrize(("response", "family"), [("count", "poisson"), ("event", "binomial")])
+def test_fixed_points_ignore_the_start_and_keep_the_total(method, response, family):
+    glm = model(response, family)
+    res = glm.fit(method)
+    assert_close(glm.fit(method, start_params=np.linspace(-1, 1, 6)).params, res.params, 1e-5)
+    assert res.fittedvalues.sum() == pytest.approx(DF[response].sum(), rel=1e-6)
+
+
+@pytest.mark.parametrize("method", GLM_METHODS)
+def test_keep_and_target(method):
+    glm = model("count", "poisson")
+    ml = glm.fit("ML").params
+    assert_close(glm.fit(method, keep=list(ml.index)).params, ml, 1e-6)
+    assert_close(glm.fit(method, target=ml).params, ml, 1e-2)
+
+
+@pytest.mark.parametrize("method", GLM_METHODS)
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_more_columns_than_rows(method, family):
+    y, x = regression(20, 50)
+    res = ss.ShrinkageGLM((y > np.median(y)) * 1, x, family).fit(method)
+    assert np.isfinite([*res.params, res.edf]).all()
+    assert "no residual degrees of" in " ".join(res.summary().as_text().split())
+
+
+def test_gamma_with_the_log_link_and_outliers():
+    res = line([90, 1, 1, 1, 1, 40], f.Gamma(links.Log())).fit("ML")
+    assert res.converged
+    assert (round(res.params[1], 4), round(res.deviance, 3)) == (-0.1611, 19.971)
+
+
+def test_gamma_with_the_inverse_link():
+    glm = line([1, 1, 2, 3, 90, 4], f.Gamma())
+    res = glm.fit("ML")
+    assert [*res.params.round(4), round(res.deviance, 3)] == [0.2042, -0.0371, 13.977]
+    with pytest.warns(ss.ShrinkageWarning, match="no valid mean"):
+        assert np.isnan(res.predict([[1, 9]])).all()
+    assert (res.get_prediction().conf_int() > 0).all()
+
+
+def test_poisson_with_the_sqrt_link_on_its_boundary():
+    with pytest.warns(ss.ConvergenceWarning, match="boundary"):
+        res = line([0, 0, 0, 0, 1, 4, 12, 30], f.Poisson(links.Sqrt())).fit("ML")
+    assert (res.converged, res.stop_reason) == (False, "boundary")
+    assert (res.predict(which="linear") > 0).all()
+
+
+@pytest.mark.filterwarnings("ignore::savvyshrink.ConvergenceWarning")
+@pytest.mark.parametrize("method", ["ML", *GLM_METHODS])
+@pytest.mark.parametrize(
+    "family",
+    [f.Gamma(), f.Gamma(links.Identity()), f.Poisson(links.Identity()), f.Poisson(links.Sqrt())],
+)
+def test_restricted_links_never_give_an_invalid_mean(method, family):
+    res = line([1, 1, 2, 3, 90, 4], family).fit(method)
+    assert (res.predict(which="linear") > 0).all()
+    assert np.isfinite(res.deviance)
+
+
+@pytest.mark.filterwarnings("ignore::savvyshrink.ConvergenceWarning")
+def test_a_valid_start_is_found_where_the_constant_fit_has_none():
+    x = np.array([[1.0, 0], [2, 1], [1, 9], [9, 1], [-1, 0.2], [3, 3]])
+    y = np.array([1.0, 2, 3, 30, 0.1, 2])
+    res = ss.ShrinkageGLM(y, x, f.Gamma(links.Identity())).fit("ML")
+    assert (res.fittedvalues > 0).all()
+    x[4] = -x[5]
+    with pytest.raises(ValueError, match="No coefficients give every row a valid mean"):
+        ss.ShrinkageGLM(y, x, f.Gamma(links.Identity())).fit("ML")
+
+
+def test_gaussian_log_link_starts_despite_negative_responses():
+    res = model("y", f.Gaussian(links.Log())).fit("ML")
+    np.testing.assert_allclose(res.model.exog.T @ (res.resid * res.mu), 0, atol=1e-4)
+
+
+SEPARATED = [
+    ("count", "poisson", DF.assign(count=DF["count"] * (DF.g != "c")), "C(g)[T.c]"),
+    ("count", "poisson", DF.assign(count=DF["count"] * (DF.g != "a")), "C(g)[T.b]"),
+    ("event", "binomial", DF.assign(event=DF.event | (DF.g == "b")), "C(g)[T.b]"),
+    ("event", "binomial", DF.assign(event=(DF.x2 > 0) * 1), "x2"),
+    ("event", f.Binomial(links.Probit()), DF.assign(event=(DF.x2 > 0) * 1).head(30), "x2"),
+]
+
+
+@pytest.mark.parametrize("method", ["auto", "ML", "GSR"])
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
+@pytest.mark.parametrize(("response", "family", "df", "column"), SEPARATED)
+def test_separation_is_named(response, family, df, column, method, cov_type):
+    with pytest.warns(ss.SeparationWarning) as caught:
+        res = model(response, family, df).fit(method, cov_type=cov_type)
+    assert repr(column) in str(caught[0].message)
+    assert "'x3'" not in str(caught[0].message)
+    assert res.pvalues[column] > 0.5
+    assert "Separation" in res.summary().as_text()
+    assert res.converged == (method != "ML")
+    if method == "auto":
+        assert abs(res.params[column]) < abs(res.unshrunk.params[column]) / 2
+
+
+def test_overlap_by_one_row_is_not_separation():
+    res = line([0, 0, 0, 0, 1, 0, 1, 1, 1, 1], "binomial").fit("ML")
+    assert res.stop_reason == "tolerance"
+
+
+def test_the_history_tells_the_truth():
+    glm = model("count", "poisson")
+    with pytest.warns(ss.ConvergenceWarning, match="2 steps"):
+        res = glm.fit("ML", maxiter=2)
+    assert (res.converged, res.stop_reason, res.fit_history["iteration"]) == (False, "maxiter", 2)
+    assert_close(res.deviance, f.Poisson().deviance(DF["count"], res.mu))
+    assert (np.diff(glm.fit("GSR").fit_history["deviance"]) < 1e-5).all()
+
+
+def test_a_step_that_cannot_descend_costs_few_passes(monkeypatch):
+    passes = []
+    for name in ("at", "deviances"):
+        original = getattr(Steps, name)
+        monkeypatch.setattr(Steps, name, lambda *a, run=original: passes.append(1) or run(*a))
+    res = model("count", "poisson").fit("DSh")
+    assert res.stop_reason == "no_descent"
+    assert len(passes) <= res.fit_history["iteration"] + 5
+
+
+def test_one_family_object_serves_two_models():
+    family = f.Binomial()
+    first = model("hits + misses", family).fit("St")
+    reference("hits + misses", family)
+    second = model("event", family).fit("St")
+    assert_close(second.llf, model("event", "binomial").fit("St").llf, 0)
+    assert_close(first.llf, model("hits + misses", "binomial").fit("St").llf, 0)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: model("count", "poison"), "Did you mean 'poisson'"),
+        (lambda: model("count", f.Poisson), "an instance"),
+        (lambda: model("count", "poisson", exposre="years"), "Did you mean 'exposure'"),
+        (lambda: model("event", "binomial", exposure="years"), "log link"),
+        (lambda: model("count", "poisson").fit("POET"), "linear models only"),
+        (lambda: model("count", "poisson").fit(scale="X3"), "scale"),
+        (lambda: model("count", "poisson").fit(maxiter=0), "maxiter"),
+        (lambda: model("cost", "gamma").fit(start_params=-np.ones(6)), "start_params"),
+        (lambda: model("I(0 * count)", "poisson").fit(), "0 in every row"),
+        (lambda: model("count", "poisson").fit().predict(exposure=DF.years), "new data"),
+    ],
+)
+def test_bad_options_are_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+def test_car_claims(real_data):
+    df = pd.read_csv(real_data / "car_claims.csv.gz")
+    terms = " ~ veh_value + veh_body + C(veh_age) + gender + area + C(agecat)"
+    counts = ss.ShrinkageGLM.from_formula(
+        "numclaims" + terms, df, family="poisson", exposure="exposure"
+    )
+    assert counts.fit().predict(df).sum() == pytest.approx(df.numclaims.sum())
+    claims, family = df[df.claimcst0 > 0], f.Gamma(links.Log())
+    costs = ss.ShrinkageGLM.from_formula("claimcst0" + terms, claims, family=family)
+    expected = smf.glm("claimcst0" + terms, claims, family=family).fit(tol=1e-12)
+    assert_close(costs.fit("ML").params, expected.params, 1e-6)

@@ -1,0 +1,151 @@
+"""Summaries and comparisons."""
+
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from samples import FORMULA, GLM_METHODS, assert_close, regression, survey
+
+import savvyshrink as ss
+from savvyshrink import progress
+from savvyshrink.moments.rows import Table
+
+DF = survey()
+HOSTILE = ["<b>x</b>", "a_b & 50%", r"$\bad{x}$ #1 ~^", "[z]"]
+
+
+def words(report):
+    return " ".join(report.as_text().split())
+
+
+def linear():
+    return ss.ShrinkageOLS.from_formula(FORMULA, DF)
+
+
+def poisson():
+    return ss.ShrinkageGLM.from_formula("count ~ x1 + x2 + x3 + C(g)", DF, family="poisson")
+
+
+def test_the_summary_shows_the_estimates_and_their_risk():
+    res = linear().fit("JS")
+    text, risk = words(res.summary()), res.risk("prediction")
+    row = res.summary_frame().loc["x1"]
+    assert f"x1 {row.coef:.4f} {row.unshrunk:.4f} {row.std_err:.4f} {row.statistic:.3f}" in text
+    assert f"Prediction error {risk.sure:.4g} {risk.plugin:.4g} {risk.baseline:.4g}" in text
+    assert f"saved {1 - risk.ratio:.1%}" in text
+    assert "Warning" not in text
+    assert "approximate" not in text
+    assert max(map(len, res.summary().as_text().splitlines())) <= 80
+
+
+def test_a_fit_that_is_clearly_behind_says_so():
+    data = sm.datasets.statecrime.load_pandas().data
+    model = ss.ShrinkageOLS.from_formula("violent ~ hs_grad + poverty + single + white", data)
+    text = words(model.fit("DSh").summary())
+    assert re.search(r"clearly worse than OLS, at [\d.]+ times its prediction error", text)
+    assert "method='auto'" in text
+
+
+@pytest.mark.parametrize(
+    ("fit", "note"),
+    [
+        (lambda: linear().fit("St", cov_type="HC1"), "approximate here: it uses a sandwich"),
+        (lambda: linear().fit("RR"), "jump between minima"),
+        (lambda: poisson().fit("St"), "last weighted step"),
+        (lambda: linear().fit(keep="x1"), "Not shrunk: 'x1'"),
+        (lambda: linear().fit(target={"x1": 1}), "toward the given target"),
+        (lambda: linear().fit(cov_type="cluster", cov_kwds={"groups": "firm"}), "in 25 groups"),
+        (
+            lambda: linear().fit(
+                cov_type="cluster", cov_kwds={"groups": DF.firm.where(DF.index > 2)}
+            ),
+            "missing values: 3",
+        ),
+    ],
+)
+def test_notes(fit, note):
+    assert note in words(fit().summary())
+
+
+def test_rate_ratios():
+    res = poisson().fit("GSR")
+    ratio, (lower, upper) = np.exp(res.params["x1"]), np.exp(res.conf_int().loc["x1"])
+    assert re.search(rf"x1 {ratio:.4f} .*? {lower:.4f} {upper:.4f}", words(res.summary(eform=True)))
+
+
+@pytest.mark.parametrize("compare", [False, True])
+def test_labels_stay_text(compare):
+    df = DF.assign(g=np.resize(["", *HOSTILE], len(DF))).rename(columns={"y": HOSTILE[0]})
+    model = ss.ShrinkageOLS.from_formula(f"Q({HOSTILE[0]!r}) ~ x1 + g", df)
+    report = model.compare(["St"]).summary() if compare else model.fit(keep="g").summary()
+    page = ElementTree.fromstring(f"<div>{report.as_html().replace('<br>', '')}</div>")
+    assert page.find(".//b") is None
+    assert all(f"g[T.{label}]" in "".join(page.itertext()) for label in HOSTILE)
+    assert "<b>" not in report.tables[-2 + compare].as_html()
+    latex = report.as_latex()
+    assert r"a\_b \& 50\%" in latex
+    assert r"\bad" not in latex
+    assert not re.search(r"(?<!\\)[%$#_]|[<>~^]", latex)
+
+
+@pytest.mark.parametrize("model", [linear(), poisson()], ids=["linear", "glm"])
+def test_a_comparison_holds_the_separate_fits(model):
+    table = model.compare(keep="x1", cov_type="HC1", variant="savvySh")
+    frame = table.to_frame()
+    assert list(frame.columns)[1:] == GLM_METHODS
+    for method in frame:
+        options = {"variant": "savvySh"} if method in ("Sh", "SR", "LSh") else {}
+        res = model.fit(method, keep="x1", cov_type="HC1", **options)
+        risks = [res.risk(loss).sure for loss in ("coef", "prediction")]
+        assert_close(frame[method], [*res.params, *risks, res.edf, res.aic, res.deviance])
+    rows = {
+        "coef": "SURE (coef)",
+        "prediction": "SURE (prediction)",
+        "aic": "AIC",
+        "deviance": "deviance",
+    }
+    for criterion, row in rows.items():
+        assert table.best(criterion).method == frame.loc[row].idxmin()
+    assert table["stein"] is table["St"]
+
+
+def test_a_method_that_does_not_apply_shows_its_reason():
+    table = poisson().compare(["St", "POET"])
+    assert "POET: POET is for linear models only" in words(table.summary())
+    assert table.to_frame()["POET"].isna().all()
+    assert table.best().method == "St"
+    with pytest.raises(KeyError, match="linear models only"):
+        table["POET"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: linear().compare(["GRS"]), "Did you mean 'GSR'"),
+        (lambda: linear().compare(cov_typ="HC1"), "Did you mean 'cov_type'"),
+        (lambda: linear().compare(["St"]).best("aicc"), "Did you mean 'aic'"),
+    ],
+)
+def test_mistakes_in_a_comparison_are_errors(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+def test_a_linear_comparison_reads_the_rows_once(monkeypatch):
+    model, passes = ss.ShrinkageOLS(*regression()), []
+    monkeypatch.setattr(Table, "fold", lambda *a, run=Table.fold: passes.append(1) or run(*a))
+    model.compare().summary()
+    model.fit("GSR").summary()
+    assert len(passes) == 1
+
+
+@pytest.mark.parametrize(("terminal", "enabled"), [(True, True), (True, False), (False, True)])
+def test_progress_shows_only_on_a_terminal(monkeypatch, capsys, terminal, enabled):
+    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
+    poisson().fit("St", progress=enabled)
+    linear().compare(["St"], progress=enabled)
+    shown = capsys.readouterr().err
+    assert ("IRLS" in shown) == ("Comparing" in shown) == (terminal and enabled)

@@ -1,0 +1,156 @@
+"""Fits from cross-products, and from an estimate with its covariance."""
+
+import pickle
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from samples import SHRINKING, assert_close, regression, survey
+
+import savvyshrink as ss
+
+Y, X = regression()
+FROM_MOMENTS = [name for name in SHRINKING if name not in ("LW", "POET")]
+
+
+def from_moments(y=Y, x=X, **options):
+    return ss.ShrinkageOLS.from_moments(x.T @ x, x.T @ y, y @ y, len(y), **options)
+
+
+@pytest.mark.parametrize("method", ["OLS", *FROM_MOMENTS])
+@pytest.mark.parametrize(
+    ("columns", "intercept"), [([0, 1, 2, 3, 4], 0), ([1, 2, 0, 3, 4], 2), ([1, 2, 3], None)]
+)
+def test_moments_give_the_fit_that_the_rows_would(method, columns, intercept):
+    x = X[:, columns]
+    ours, expected = (
+        from_moments(x=x, intercept=intercept).fit(method),
+        ss.ShrinkageOLS(Y, x).fit(method),
+    )
+    assert_close(ours.params, expected.params, 1e-8)
+    assert_close(
+        ours.get_prediction(x).conf_int(obs=True),
+        expected.get_prediction(x).conf_int(obs=True),
+        1e-8,
+    )
+    assert ours.summary().as_text() == expected.summary().as_text()
+
+
+def test_moments_of_wide_and_collinear_rows():
+    y, x = regression(10, 25)
+    assert_close(from_moments(y, x).fit("RR").params, ss.ShrinkageOLS(y, x).fit("RR").params, 1e-6)
+    x = np.column_stack([X, X[:, 1] - X[:, 2]])
+    with pytest.warns(ss.RankWarning):
+        assert_close(from_moments(x=x).fit("OLS").params, np.linalg.lstsq(x, Y)[0])
+
+
+def test_labelled_moments_are_matched_by_name():
+    x = pd.DataFrame(X, columns=list("kabcde"))
+    model = ss.ShrinkageOLS.from_moments(x.T @ x, (x.T @ Y)[::-1], Y @ Y, len(Y), intercept="k")
+    params = pickle.loads(pickle.dumps(model)).fit("GSR").params
+    assert_close(params[x.columns], ss.ShrinkageOLS(Y, X).fit("GSR").params)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: model.fit("LW"),
+        lambda model: model.fit("POET"),
+        lambda model: model.fit(cov_type="HC1"),
+        lambda model: model.fit(cov_type="cluster", cov_kwds={"groups": np.arange(len(Y))}),
+        lambda model: model.fit().resid,
+        lambda model: model.fit().predict(),
+    ],
+)
+def test_what_needs_rows_says_so(call):
+    with pytest.raises(ValueError, match="needs the rows"):
+        call(from_moments())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"yty": 1.0}, "No data have these moments"),
+        ({"xtx": X.T @ X - 500 * np.diag([0, 0, 1, 0, 0, 0])}, "No data have these moments"),
+        ({"xtx": np.triu(X.T @ X)}, "symmetric"),
+        ({"nobs": 3, "intercept": None}, "need 7 rows"),
+        ({"nobs": 61}, "not a column of ones"),
+        ({"nobs": 0}, "positive"),
+        ({"intercept": 9}, "position"),
+        ({"xty": np.ones(4)}, "same length"),
+        ({"xty": np.full(6, np.nan)}, "missing"),
+    ],
+)
+def test_impossible_moments(change, message):
+    moments = {"xtx": X.T @ X, "xty": X.T @ Y, "yty": Y @ Y, "nobs": len(Y)}
+    with pytest.raises(ValueError, match=message):
+        ss.ShrinkageOLS.from_moments(**moments | change)
+
+
+@pytest.mark.parametrize("method", ["St", "DSh", "SR", "GSR", "LSh"])
+@pytest.mark.parametrize("options", [{}, {"keep": [2], "target": np.full(6, 0.2)}])
+def test_shrinking_an_ols_fit_is_fitting_with_shrinkage(method, options):
+    expected = ss.ShrinkageOLS(Y, X).fit(method, **options)
+    shrunk = ss.shrink(sm.OLS(Y, X).fit(), method, **options)
+    assert_close(shrunk.params, expected.params)
+    assert_close(shrunk.cov_params(), expected.cov_params())
+
+
+def test_equal_errors_give_james_and_stein():
+    x = np.random.default_rng(0).normal(1, 2, 12)
+    shrunk, expected = (
+        ss.shrink(x, cov=np.full(12, 4.0)),
+        ss.james_stein(x, 2.0, positive_part=True),
+    )
+    assert_close(shrunk.params, expected.params)
+    assert_close(shrunk.risk().sure, expected.risk().sure)
+
+
+def test_sure_is_unbiased_for_effects_with_unequal_errors():
+    rng = np.random.default_rng(0)
+    truth, errors = rng.normal(0, 0.5, 8), np.linspace(0.3, 2, 8)
+    gaps = []
+    for noise in rng.normal(size=(1000, 8)):
+        res = ss.shrink(truth + errors * noise, "DSh", cov=errors**2)
+        gaps.append(res.risk().sure - ((res.params - truth) ** 2).sum())
+    assert abs(np.mean(gaps)) < 3 * np.std(gaps) / np.sqrt(len(gaps))
+
+
+@pytest.mark.parametrize("method", [name for name in FROM_MOMENTS if name != "QIS"])
+def test_logit_and_cox_fits(method):
+    df = survey()
+    logit = smf.logit("event ~ x1 + x2 + x3 + g", df).fit(disp=0)
+    cox = sm.PHReg(df.cost.to_numpy(), df[["x1", "x2", "x3"]].to_numpy()).fit()
+    for fitted in (logit, cox):
+        res = pickle.loads(pickle.dumps(ss.shrink(fitted, method)))
+        assert_close(res.unshrunk.bse, fitted.bse)
+        assert_close(res.risk().baseline, (fitted.bse**2).sum())
+        assert res.risk("prediction").baseline == pytest.approx(len(fitted.params))
+        assert "SURE" in res.summary().as_text()
+
+
+def test_the_intercept_is_free_under_james_and_stein():
+    logit = smf.logit("event ~ x1 + x2 + x3 + g", survey()).fit(disp=0)
+    res = ss.shrink(SimpleNamespace(params=logit.params, cov=logit.cov_params().iloc[::-1, ::-1]))
+    assert_close(res.params.iloc[1:], res.tuning["factor"] * logit.params.iloc[1:])
+    precision = np.linalg.inv(logit.cov_params())
+    assert precision[0] @ (res.params - logit.params) == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ss.shrink(np.ones(3)), "cov="),
+        (lambda: ss.shrink(np.ones(3), cov=np.ones((3, 3))), "not positive definite"),
+        (lambda: ss.shrink(np.ones(3), cov=np.eye(4)), "same length"),
+        (lambda: ss.shrink(pd.Series([1, 2]), cov=pd.Series([1, 1], ["a", "b"])), "same labels"),
+        (lambda: ss.shrink(np.ones(3), "LW", cov=np.eye(3)), "needs the rows"),
+        (lambda: ss.shrink(np.ones(3), "QIS", cov=np.eye(3)), "number of rows"),
+    ],
+)
+def test_bad_estimates(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
