@@ -71,11 +71,10 @@ class ArrayMatrix:
 
     def constant_column(self) -> int | None:
         """The first column whose values are all the same."""
-        n = self.shape[0]
-        sample = self.block(slice(0, n, n // 8 + 1))
-        for j in np.flatnonzero((sample == sample[0]).all(axis=0)).tolist():
-            column = self.data[:, j] if self.positions is None else self.data[self.positions, j]
-            if (column == column[0]).all():
+        rows = slice(None) if self.positions is None else self.positions
+        first, last = (0, -1) if self.positions is None else self.positions[[0, -1]]
+        for j in (self.data[first] == self.data[last]).nonzero()[0].tolist():
+            if not np.count_nonzero(self.data[rows, j] != self.data[first, j]):
                 return j
         return None
 
@@ -85,7 +84,7 @@ class ArrayMatrix:
             return found.any(axis=1), found.any(axis=0)
 
         rows, columns = zip(*self.scan(examine), strict=True)
-        guilty = [names[j] for j in np.flatnonzero(np.any(columns, axis=0))]
+        guilty = [names[j] for j in np.flatnonzero(np.any(columns, axis=0)).tolist()]
         return np.concatenate(rows), f"column {listing(guilty)}"
 
 
@@ -125,4 +124,5 @@ def _numbers(reading: Reading) -> Array:
             f"{listing(reading.values.levels[:3])}. Convert it with pd.to_numeric, or use "
             "from_formula, which makes dummies of labels."
         )
-    return reading.values if reading.gaps is None else as_numbers(reading, np.nan)
+    is_masked = reading.gaps is not None and reading.values.dtype.kind != "f"
+    return as_numbers(reading, np.nan) if is_masked else reading.values

@@ -235,7 +235,7 @@ class Binder(ast.NodeTransformer):
 
     def _evaluate(self, node: ast.expr) -> Any:
         with blaming(self._term):
-            return Scope(self._known).run(ast.unparse(node), {})
+            return Scope(self._known).run(ast.unparse(node))
 
     def _admit(self, name: str, value: Any) -> ast.expr:
         """Take one of the caller's values, safe from later edits, as a column or a constant."""

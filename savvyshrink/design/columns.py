@@ -69,7 +69,11 @@ def unwrap(raw: Any) -> Any:
     if is_a(raw, "pyarrow", "Array", "ChunkedArray"):
         return unwrap(pd.Series(pd.arrays.ArrowExtensionArray(raw)))
     if isinstance(raw, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(raw), None, raw.data.astype(object))
+        return (
+            np.where(np.ma.getmaskarray(raw), np.nan, raw.data)
+            if np.ma.is_masked(raw)
+            else raw.data
+        )
     values = np.asarray(raw)
     # NumPy would spell a NaN among strings as "nan".
     return np.asarray(raw, dtype=object) if values.dtype.kind in "US" else values
@@ -94,7 +98,7 @@ def read(raw: Any, what: str) -> Reading:
         filled = values.to_numpy(WIDEST[kind], na_value=WIDEST[kind](0))
         return Reading(filled, what, gaps if gaps.any() else None)
     if values.ndim == 2:
-        return read(as_numbers(read(values.ravel(), what), np.nan).reshape(values.shape), what)
+        return read(np.column_stack([as_numbers(read(v, what), np.nan) for v in values.T]), what)
     return _read_objects(values, what)
 
 
@@ -120,18 +124,19 @@ def as_labels(column: Column) -> Labels:
     return Labels(codes, pd.Index(levels))
 
 
-def as_operand(column: Column) -> pd.Series | Array:
+def as_operand(column: Column, index: pd.Index | None = None) -> pd.Series | Array:
     """What a formula computes with: the widest numbers, or the labels written out."""
     if not isinstance(column, Labels):
         kind = column.dtype.kind
         # Unsigned integers would wrap around below zero.
         if kind == "u":
             kind = "i" if column.max(initial=0) <= np.iinfo(np.int64).max else "f"
-        wide = column.astype(WIDEST[kind])
-        return pd.Series(wide, copy=False) if wide.ndim == 1 else wide
+        wide: Array = column.astype(WIDEST[kind])
+        return pd.Series(wide, index, copy=False) if wide.ndim == 1 else wide
     if column.declared:
-        return pd.Series(pd.Categorical.from_codes(column.codes, column.levels, column.ordered))
-    return pd.Series(column.levels.take(column.codes))
+        categorical = pd.Categorical.from_codes(column.codes, column.levels, column.ordered)
+        return pd.Series(categorical, index)
+    return pd.Series(column.levels.take(column.codes), index)
 
 
 def code_type(n_levels: int) -> np.dtype[Any]:
@@ -142,8 +147,7 @@ def code_type(n_levels: int) -> np.dtype[Any]:
 def _nan_rows(values: Array) -> Array | None:
     if np.isfinite(values).all():
         return None
-    is_nan = np.isnan(values)
-    return is_nan if is_nan.ndim == 1 else is_nan.any(axis=1)
+    return np.asarray(np.isnan(values).reshape(len(values), -1).any(axis=1))
 
 
 def _read_labels(labels: Labels, what: str) -> Reading:
@@ -158,10 +162,10 @@ def _read_objects(values: Any, what: str) -> Reading:
         codes, distinct = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:
         raise TypeError(f"Expected one number or label in each cell of {what}.") from error
-    if not all(isinstance(value, Real | Decimal | np.bool_) for value in distinct):
-        levels = pd.Index(distinct, tupleize_cols=False)
+    levels = pd.Index(distinct, tupleize_cols=False)
+    if not all(isinstance(value, Real | Decimal | np.bool_) for value in levels):
         return _read_labels(Labels(codes, levels), what)
-    numbers = _plain_numbers(list(distinct))
+    numbers = _plain_numbers(levels.tolist())
     if numbers.dtype.kind == "f":
         return read(np.append(numbers, np.nan)[codes], what)
     return Reading(numbers[codes], what, codes < 0 if codes.min() < 0 else None)
@@ -170,6 +174,6 @@ def _read_objects(values: Any, what: str) -> Reading:
 def _plain_numbers(objects: list[Any]) -> Array:
     if objects and all(isinstance(value, bool | np.bool_) for value in objects):
         return np.array(objects, dtype=bool)
-    if objects and all(isinstance(value, Integral) and abs(value) < 2**63 for value in objects):
+    if objects and all(isinstance(n, Integral) and abs(int(n)) < 2**63 for n in objects):
         return np.array(objects, dtype=np.int64)
     return np.array(objects, dtype=np.float64)

@@ -77,8 +77,9 @@ class Dataset:
     @cached_property
     def index(self) -> pd.Index | None:
         """The labels of the rows in use, if they are in memory and outputs are labelled."""
-        is_known = self.labelled and isinstance(self.sample, InMemory)
-        return self.sample.source.labels if is_known else None  # type: ignore[union-attr]
+        if self.labelled and isinstance(self.sample, InMemory):
+            return self.sample.source.labels
+        return None
 
     def require_rows(self, purpose: str) -> Rows:
         """The rows, or an error that says that `purpose` needs them."""
@@ -154,7 +155,8 @@ class Dataset:
         """The inverse of `to_state`. It evaluates nothing."""
         design = state.load_design(stored["design"])
         sample = stored["sample"] and state.load_sample(stored["sample"], design)
-        return cls(**stored | {"design": design, "sample": sample})
+        fields: dict[str, Any] = stored | {"design": design, "sample": sample}
+        return cls(**fields)
 
     def _require_sample(self, purpose: str) -> InMemory | Partitioned:
         if self.sample is None:

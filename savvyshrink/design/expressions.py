@@ -6,7 +6,7 @@ becomes ``constant['np.log'](learned['center(x)'](column['x']))``.
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -17,6 +17,7 @@ import pandas as pd
 from savvyshrink.design import arithmetic
 from savvyshrink.design.batch import Batch
 from savvyshrink.design.columns import Column, Labels, Reading, as_operand, read
+from savvyshrink.design.source import is_pandas
 from savvyshrink.moments.matrices import Array
 
 OPERATORS = {"multiply": arithmetic.multiply, "power": arithmetic.power, "xor": arithmetic.xor}
@@ -67,23 +68,30 @@ class Scope:
     constants: dict[str, Any]
     learned: dict[str, Any] = field(default_factory=dict)
 
-    def run(self, code: str, columns: dict[Any, Column]) -> Any:
-        """Evaluate rewritten code."""
-        names = {"column": _Operands(columns), "constant": self.constants, "learned": self.learned}
+    def run(self, code: str, batch: Batch | None = None) -> Any:
+        """Evaluate rewritten code. It needs a batch only if it reads a column."""
+        columns = {} if batch is None else _Operands(batch)
+        names = {"column": columns, "constant": self.constants, "learned": self.learned}
         # NaN and infinity are dealt with afterwards, by name.
         with np.errstate(all="ignore"):
             return eval(_compiled(code), OPERATORS | names)
 
-    def read(self, expression: Expression, columns: dict[Any, Column]) -> Reading:
+    def read(self, expression: Expression, batch: Batch) -> Reading:
         """The values of an expression that is more than a bare variable."""
         assert expression.code is not None
         with blaming(expression.term):
-            value = self.run(expression.code, columns)
-        if isinstance(value, pd.Series | pd.DataFrame):
-            value = value.sort_index()
+            value = self.run(expression.code, batch)
         what = f"the term {expression.term!r}"
-        if np.shape(value)[:1] != (len(columns[expression.variables[0]]),):
+        if np.shape(value)[:1] != (len(batch),):
             raise ValueError(f"Expected one value per row for {what}, not shape {np.shape(value)}.")
+        # A function that builds a Series from scratch gives it the default index.
+        if is_pandas(value) and not any(
+            value.index.equals(index) for index in (batch.source.labels, pd.RangeIndex(len(batch)))
+        ):
+            raise ValueError(
+                f"The index of {what} is not the data's, so its rows may be out of order. If they "
+                "are in order, add .to_numpy()."
+            )
         return read(value, what)
 
     def extend(self, batch: Batch, expressions: list[Expression]) -> Batch:
@@ -91,17 +99,17 @@ class Scope:
         pending = [each for each in expressions if each.key not in batch.columns]
         if not pending or not len(batch):
             return batch
-        return batch.add({each.key: self.read(each, batch.columns) for each in pending})
+        return batch.add({each.key: self.read(each, batch) for each in pending})
 
     def depends_on_other_rows(self, expression: Expression, batch: Batch) -> bool:
         """Try an expression on parts of the batch, to see whether any row's value changes."""
         if expression.is_elementwise:
             return False
         whole = batch.columns[expression.key]
+        inputs = replace(batch, columns={v: batch.columns[v] for v in expression.variables})
         for rows in _trial_rows(whole):
-            columns = {name: batch.columns[name][rows] for name in expression.variables}
             try:
-                part = self.read(expression, columns)
+                part = self.read(expression, inputs[rows])
             except ValueError:
                 return True
             if part.gaps is not None or not _agree(part.values, whole[rows]):
@@ -127,11 +135,12 @@ def blaming(term: str) -> Iterator[None]:
 class _Operands(dict[Any, Any]):
     """Columns, each made into a Series of its own when it is first used."""
 
-    def __init__(self, columns: dict[Any, Column]) -> None:
-        self._columns = columns
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
 
     def __missing__(self, name: Hashable) -> Any:
-        return self.setdefault(name, as_operand(self._columns[name]))
+        operand = as_operand(self._batch.columns[name], self._batch.source.labels)
+        return self.setdefault(name, operand)
 
 
 @lru_cache(maxsize=1024)

@@ -47,7 +47,9 @@ class Response:
         if any(isinstance(column, Labels) for column in columns):
             return batch
         counts = np.column_stack(columns)
-        return batch.add({}, ~counts.any(axis=1)) if counts.shape[1] == 2 else batch
+        return (
+            batch.add({}, np.count_nonzero(counts, axis=1) == 0) if counts.shape[1] == 2 else batch
+        )
 
     def table(self, x: Matrix, batch: Batch) -> Table:
         """Join the design to the response and the sides."""

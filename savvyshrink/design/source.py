@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class Source:
     def __getitem__(self, rows: Array) -> "Source":
         return replace(self, positions=rows if self.positions is None else self.positions[rows])
 
-    @property
+    @cached_property
     def labels(self) -> pd.Index:
         """The index of the rows in use."""
         index = pd.RangeIndex(self.size) if self.index is None else self.index

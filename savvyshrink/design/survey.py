@@ -1,6 +1,5 @@
 """The pass that finds what each factor is: how wide if numeric, and which levels if not."""
 
-import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,7 +68,7 @@ def survey(batch: Batch, factors: dict[str, Expression], forced: set[str], scope
 def merge_by_key(
     first: dict[str, Any],
     second: dict[str, Any],
-    merge: Callable[[str, Any, Any], Any] = lambda _, a, b: operator.add(a, b),
+    merge: Callable[[str, Any, Any], Any] = lambda _, a, b: a + b,
 ) -> dict[str, Any]:
     """Merge the entries that both have. A partition without rows has none."""
     shared = first.keys() & second.keys()

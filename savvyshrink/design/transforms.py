@@ -100,7 +100,7 @@ class Lesson:
     def study(self, scope: Scope, batch: Batch) -> Any:
         """What one batch has to teach, in a form that adds up over batches."""
         with blaming(self.term):
-            value = scope.run(self.code, batch.columns)
+            value = scope.run(self.code, batch)
             if self.transform is None:
                 return Summary(np.asarray(value)[()])
             if self.transform in (CENTER, STANDARDIZE):

@@ -1,0 +1,221 @@
+"""Prediction on new data, and what a stored design keeps in order to do it."""
+
+import io
+import pickle
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+from numpy.testing import assert_allclose
+
+import savvyshrink as ss
+from savvyshrink.design import Dataset, Sides, from_formula, from_names
+from savvyshrink.irls.support import REAL_LINE
+
+
+@pytest.fixture
+def df():
+    rng = np.random.default_rng(2)
+    n = 80
+    x, years = rng.normal(size=n), rng.uniform(0.5, 4, n)
+    return pd.DataFrame(
+        {
+            "const": 1.0,
+            "x": x,
+            "y": x + rng.normal(size=n),
+            "g": rng.choice(["a", "b", "c"], n),
+            "size": pd.Categorical(rng.choice(["S", "M", "L"], n), ["S", "M", "L"], ordered=True),
+            "years": years,
+            "claims": rng.poisson(years * np.exp(0.3 * x)),
+        }
+    )
+
+
+def ols(formula, data):
+    return ss.ShrinkageOLS.from_formula(formula, data).fit(method="OLS")
+
+
+def build(formula, data):
+    env = patsy.EvalEnvironment.capture(1)
+    return from_formula(formula, data, env=env, support=REAL_LINE, sides=Sides())
+
+
+def row_sums(block):
+    return block.x.sum(axis=1)
+
+
+def winsorize(x):
+    return x.clip(*x.quantile([0.05, 0.95]))
+
+
+@pytest.mark.parametrize("terms", ["x", "center(x)", "I(x > 0)", "bs(x, df=4)"])
+def test_one_row_out_for_each_row_in(df, terms):
+    result = ols("y ~ " + terms, df)
+    new = pd.DataFrame({"x": [0, np.nan, 1]}, index=[1, 1, 2])
+    predicted = result.predict(new)
+    assert list(predicted.index) == [1, 1, 2]
+    assert list(predicted.isna()) == [False, True, False]
+    assert_allclose(predicted.iloc[[0, 2]], result.predict({"x": [0, 1]}))
+    assert_allclose(result.get_prediction(new).summary_frame()["mean"], predicted)
+    assert result.predict({"x": [None]}).isna().all()
+    assert len(result.predict(new[:0])) == 0
+
+
+def test_new_data_in_other_shapes(df):
+    result = ols("y ~ x + g + size", df)
+    expected = result.fittedvalues[[4]]
+    for new in (df.iloc[4], df.iloc[4].to_dict(), [df.iloc[4].to_dict()], df[4:5].to_records()):
+        assert_allclose(result.predict(new), expected)
+
+
+def test_levels_are_matched_by_label(df):
+    result = ols("y ~ g + size + I(size > 'S'):x", df)
+    new = df[df.g != "a"]
+    expected = result.fittedvalues[new.index]
+    reordered = pd.CategoricalDtype(["L", "M", "S", "XXL"])
+    assert_allclose(result.predict(new.astype({"g": "category", "size": reordered})), expected)
+    assert_allclose(result.predict(new.astype({"size": str})), expected)
+    with pytest.raises(ValueError, match="'g' has the level 'd'"):
+        result.predict(new.assign(g="d"))
+
+
+def test_bad_new_data_is_named(df):
+    x = df.x  # noqa: F841
+    result = ols("y ~ bs(x, df=4) + years", df)
+    with pytest.raises(ValueError, match="lacks 'x'"):
+        result.predict(df[["years"]])
+    with pytest.raises(ValueError, match=r"bs\(x, df=4\).*lower_bound"):
+        result.predict({"x": 99, "years": 1})
+    with pytest.raises(TypeError, match="numbers in the term 'years'"):
+        result.predict({"x": 0, "years": "one"})
+    with pytest.raises(ValueError, match="infinite values in column 'years'"):
+        result.predict({"x": 0, "years": np.inf})
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(x - x.mean())",
+        "I((x - np.mean(x)) / np.std(x))",
+        "I(x / max(x))",
+        "I(x > x.quantile(0.3))",
+        "x.clip(-1, 1)",
+        "g.isin(['a'])",
+        "pd.cut(x, [-9, 0, 9])",
+    ],
+)
+def test_a_row_is_predicted_the_same_alone(df, term):
+    result = ols("y ~ " + term, df)
+    assert_allclose(result.predict(df[7:8]), result.fittedvalues[7:8])
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.shift()",
+        "x.rank()",
+        "np.cumsum(x)",
+        "pd.qcut(x, 3)",
+        "pd.cut(x, 3)",
+        "winsorize(x)",
+        "center(x.cumsum())",
+        "x.groupby(g).transform('mean')",
+        "g.astype('category').cat.codes",
+    ],
+)
+def test_terms_that_depend_on_other_rows_fit_but_do_not_predict(df, term):
+    result = ols("y ~ " + term, df)
+    assert np.isfinite(result.fittedvalues).all()
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        result.predict(df)
+
+
+def test_exposure_is_never_forgotten(df):
+    def fit(exposure):
+        model = ss.ShrinkageGLM.from_formula("claims ~ x", df, family="poisson", exposure=exposure)
+        return model.fit(method="ML")
+
+    by_name, by_values = fit("years"), fit(df.years)
+    assert by_name.predict(df).sum() == pytest.approx(df.claims.sum())
+    assert_allclose(by_name.predict(df, exposure=1) * df.years, by_name.fittedvalues)
+    assert_allclose(by_values.predict(df[::-1], exposure=df.years), by_name.fittedvalues[::-1])
+    assert by_name.predict({"x": 0, "years": 0}).item() == pytest.approx(0, abs=1e-300)
+    with pytest.raises(ValueError, match="exposure"):
+        by_name.predict(df[["x"]])
+    with pytest.raises(ValueError, match="Pass exposure="):
+        by_values.predict(df)
+
+
+def test_an_array_model_matches_a_frame_by_name(df):
+    x = df[["const", "x", "years"]]
+    result = ss.ShrinkageOLS(df.y, x).fit(method="OLS")
+    assert_allclose(result.predict(df[df.columns[::-1]]), result.fittedvalues)
+    assert_allclose(result.predict(x.to_numpy()), result.fittedvalues)
+    assert_allclose(result.predict(x.iloc[3][::-1]), result.fittedvalues[[3]])
+    assert_allclose(result.predict([[1, np.nan, 1], list(x.iloc[3])])[0], np.nan)
+    with pytest.raises(ValueError, match="lacks 'const'"):
+        result.predict(x.rename(columns={"const": "one"}))
+    with pytest.raises(ValueError, match="3 columns, but the new data has 2"):
+        result.predict(np.ones((4, 2)))
+
+
+def test_names_alone_can_read_new_data():
+    dataset = from_names(["a", "b"], labelled=True)
+    assert_allclose(dataset.evaluate_new({"b": [1], "a": [2]}, lambda block: block.x[:, 0]), [2])
+    with pytest.raises(ValueError, match="HC1 needs the rows"):
+        dataset.require_rows("HC1")
+
+
+def test_the_state_is_plain_and_holds_only_what_is_used(df):
+    class OnlyNumpy(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert module.startswith("numpy")
+            return super().find_class(module, name)
+
+    config = SimpleNamespace(power=2, password="hunter2")  # noqa: F841
+    dataset = build("y ~ bs(x, df=4) + center(years ** config.power) + g", df.assign(id="secret"))
+    stored = pickle.dumps(dataset.to_state())
+    restored = Dataset.from_state(OnlyNumpy(io.BytesIO(stored)).load())
+    assert_allclose(restored.evaluate_new(df, row_sums), dataset.evaluate(row_sums))
+    assert b"secret" not in stored
+    assert b"hunter2" not in stored
+
+
+def test_without_rows_no_training_value_is_stored(df):
+    outside = df.years.to_numpy()  # noqa: F841
+    dataset = build("y ~ center(x) + outside", df.set_axis(df.index.map("person{}".format)))
+    stored = pickle.dumps(dataset.without_rows().to_state())
+    assert b"person" not in stored
+    assert not any(value.tobytes() in stored for value in df[["x", "y", "years"]].to_numpy().flat)
+
+
+def test_a_local_function_predicts_but_cannot_be_stored(df):
+    def double(x):
+        return 2 * x
+
+    dataset = build("y ~ 0 + double(x)", df)
+    assert_allclose(dataset.evaluate_new({"x": 2}, row_sums), [4])
+    with pytest.raises(ValueError, match="Cannot store 'double'"):
+        dataset.to_state()
+
+
+def test_a_new_script_loads_results_and_refuses_to_store_its_own_functions(df, tmp_path):
+    result = ols("y ~ bs(x, df=4) + np.log(years) + center(years)", df)
+    (tmp_path / "result.pkl").write_bytes(pickle.dumps(result))
+    script = """
+import pickle
+print(pickle.load(open("result.pkl", "rb")).predict({"x": 0.5, "years": 2}).item())
+import savvyshrink
+def twice(x): return 2 * x
+data = {"y": [1, 3, 2, 5], "x": [1, 2, 3, 4]}
+pickle.dumps(savvyshrink.ShrinkageOLS.from_formula("y ~ twice(x)", data).fit(method="OLS"))
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert float(run.stdout) == pytest.approx(result.predict({"x": 0.5, "years": 2}).item())
+    assert "Cannot store 'twice'" in run.stderr

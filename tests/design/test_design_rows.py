@@ -1,0 +1,279 @@
+"""Responses, side columns and arrays, through the public models."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import savvyshrink as ss
+from savvyshrink.design import Sides, from_arrays
+from savvyshrink.irls.support import REAL_LINE
+
+
+@pytest.fixture
+def df():
+    rng = np.random.default_rng(1)
+    n = 60
+    x, years = rng.normal(size=n), rng.uniform(0.5, 4, n)
+    return pd.DataFrame(
+        {
+            "const": 1.0,
+            "x": x,
+            "y": x + rng.normal(size=n),
+            "g": rng.choice(["a", "b", "c"], n),
+            "firm": rng.integers(0, 12, n),
+            "years": years,
+            "claims": rng.poisson(years * np.exp(0.3 * x)),
+            "won": rng.random(n) < 1 / (1 + np.exp(-x)),
+            "s": rng.binomial(20, 1 / (1 + np.exp(-x))),
+        }
+    )
+
+
+def ols(formula, data, fit=None, **options):
+    return ss.ShrinkageOLS.from_formula(formula, data, **options).fit(method="OLS", **fit or {})
+
+
+def glm(formula, data, family, **options):
+    return ss.ShrinkageGLM.from_formula(formula, data, family=family, **options).fit(method="ML")
+
+
+def clustered(groups):
+    return {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+
+
+def assert_same_fit(first, second):
+    assert first.nobs == second.nobs
+    assert first.df_resid == second.df_resid
+    assert_allclose(first.params, second.params, rtol=1e-9)
+    assert_allclose(first.bse, second.bse, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("relabel", "success"),
+    [
+        (lambda won: won, "True"),
+        (lambda won: won.astype("boolean"), "True"),
+        (lambda won: won.map({False: "no", True: "yes"}), "yes"),
+        (lambda won: pd.Categorical(np.where(won, "dead", "well"), ["?", "well", "dead"]), "dead"),
+    ],
+)
+def test_the_second_level_is_modelled(df, relabel, success):
+    expected = glm("won ~ x", df.astype({"won": int}), "binomial")
+    df["won"] = relabel(df.won)
+    by_formula = glm("won ~ x", df, "binomial")
+    by_arrays = ss.ShrinkageGLM(df.won, df[["const", "x"]], family="binomial").fit(method="ML")
+    for result in (by_formula, by_arrays):
+        assert_same_fit(result, expected)
+        assert success in str(result.summary())
+
+
+def test_booleans_are_zero_and_one_in_a_linear_model(df):
+    assert_same_fit(ols("won ~ x", df), ols("won ~ x", df.astype({"won": int})))
+
+
+@pytest.mark.parametrize(
+    ("family", "values", "message"),
+    [
+        ("binomial", [1, 2, 1], "from 0 to 1"),
+        ("binomial", ["a", "b", "c"], "two levels"),
+        ("binomial", ["a", "a", "a"], "two levels"),
+        ("poisson", [1, -1, 2], "at least 0"),
+        ("gamma", [1, 0, 2], "greater than 0"),
+        ("gaussian", ["a", "b", "a"], "needs numbers"),
+    ],
+)
+def test_a_response_out_of_range_is_named(family, values, message):
+    data = pd.DataFrame({"outcome": values, "x": [1.0, 2.0, 4.0]})
+    with pytest.raises(ValueError, match=message) as by_formula:
+        ss.ShrinkageGLM.from_formula("outcome ~ x", data, family=family)
+    with pytest.raises(ValueError, match=message) as by_arrays:
+        ss.ShrinkageGLM(data.outcome, data[["x"]], family=family)
+    assert "'outcome'" in str(by_formula.value)
+    assert "'outcome'" in str(by_arrays.value)
+
+
+def test_counts_and_proportions_agree_and_zero_trials_are_ignored(df):
+    df["trials"] = np.where(df.g == "a", 0, 20)
+    df["s"] = np.minimum(df.s, df.trials)
+    df["f"] = df.trials - df.s
+    expected = glm("s + f ~ center(x) + g", df[df.trials > 0], "binomial")
+    counts = glm("s + f ~ center(x) + g", df, "binomial")
+    proportions = glm("I(s / trials) ~ center(x) + g", df, "binomial", var_weights="trials")
+    for result in (counts, proportions):
+        assert_same_fit(result, expected)
+        assert result.llf == pytest.approx(expected.llf)
+    arrays = ss.ShrinkageGLM(df[["s", "f"]], df[["const", "x"]], family="binomial")
+    assert_same_fit(arrays.fit(method="ML"), glm("s + f ~ x", df, "binomial"))
+
+
+@pytest.mark.parametrize("side", ["exposure", "offset", "var_weights", "freq_weights"])
+def test_sides_follow_their_rows(df, side):
+    df["years"] = np.ceil(df.years)
+    df.loc[4, "x"] = df.loc[9, "years"] = np.nan
+    expected = glm("claims ~ x", df.dropna().query("g != 'a'"), "poisson", **{side: "years"})
+    data = df.sort_values("x")
+    for given in ("years", df.years, data.years.to_numpy(), list(data.years)):
+        for subset in (df.g != "a", (data.g != "a").to_numpy(), df.index[df.g != "a"]):
+            result = glm("claims ~ x", data, "poisson", subset=subset, **{side: given})
+            assert_same_fit(result, expected)
+
+
+def test_an_identical_index_may_repeat(df):
+    repeated = df.set_axis(df.firm)
+    expected = ols("y ~ x", df, weights="years")
+    assert_same_fit(ols("y ~ x", repeated, weights=repeated.years), expected)
+    with pytest.raises(ValueError, match=r"align weights.*repeats"):
+        ols("y ~ x", repeated.sort_values("x"), weights=repeated.years)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (lambda df: {"weights": df.years[5:]}, "Cannot align weights"),
+        (lambda df: {"weights": np.ones(7)}, "60 rows, but weights has 7"),
+        (lambda df: {"weights": "yaers"}, "Did you mean 'years'"),
+        (lambda df: {"weights": "x"}, "negative values in weights"),
+        (lambda df: {"weights": 0}, "no rows"),
+        (lambda df: {"weights": np.inf}, "infinite values in weights"),
+        (lambda df: {"subset": [1000]}, "subset"),
+        (lambda df: {"missing": "dorp"}, "Did you mean 'drop'"),
+    ],
+)
+def test_bad_sides_are_named(df, options, message):
+    with pytest.raises(ValueError, match=message):
+        ols("y ~ x", df, **options(df))
+
+
+def test_zero_exposure_is_refused_in_a_fit(df):
+    df.loc[0, "years"] = 0
+    with pytest.raises(ValueError, match=r"exposure is zero.*subset="):
+        glm("claims ~ x", df, "poisson", exposure="years")
+
+
+def test_zero_weights_are_the_fit_on_the_other_rows(df):
+    df.loc[20:, "years"] = 0
+    df.loc[30, "g"] = "only here"
+    formula = "y ~ center(x) + g"
+    assert_same_fit(ols(formula, df, weights="years"), ols(formula, df[:20], weights="years"))
+
+
+def test_cluster_ids_in_every_form(df):
+    data = df.sort_values("x")
+    one_way = ols("y ~ x", df, clustered("firm"))
+    for groups in (df.firm, data.firm.to_numpy(), df.firm.astype(str), df[["firm"]], df.firm / 7):
+        assert_same_fit(ols("y ~ x", data, clustered(groups)), one_way)
+    two_way = ols("y ~ x", df, clustered(["firm", "s"]))
+    for groups in (df[["firm", "s"]], [df.firm, "s"], data[["firm", "s"]].to_numpy()):
+        assert_same_fit(ols("y ~ x", data, clustered(groups)), two_way)
+
+
+def test_missing_cluster_ids_drop_their_rows(df):
+    df["firm"] = df.firm.mask(df.g == "a")
+    formula = "y ~ center(x) + g"
+    assert_same_fit(
+        ols(formula, df, clustered("firm")), ols(formula, df.dropna(), clustered("firm"))
+    )
+    with pytest.raises(ValueError, match="missing values in groups"):
+        ss.ShrinkageOLS(df.y, df[["const", "x"]]).fit(**clustered(df.firm))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: x,
+        lambda x: x.to_numpy().tolist(),
+        lambda x: x.to_numpy(object),
+        lambda x: x.convert_dtypes(),
+        lambda x: x.convert_dtypes(dtype_backend="pyarrow"),
+        lambda x: np.ma.masked_invalid(x.to_numpy()),
+        pl.from_pandas,
+    ],
+)
+def test_arrays_raise_on_missing_values_unless_told_to_drop(df, convert):
+    x = df[["const", "x", "firm"]].astype(float)
+    x.loc[3, "firm"] = np.nan
+    with pytest.raises(ValueError, match=r"missing values in column '(firm|x2)'.*missing='drop'"):
+        ss.ShrinkageOLS(df.y, convert(x))
+    result = ss.ShrinkageOLS(df.y, convert(x), missing="drop").fit(method="OLS")
+    assert_same_fit(result, sm.OLS(df.y, x, missing="drop").fit())
+
+
+def test_arrays_name_what_is_wrong(df):
+    with pytest.raises(ValueError, match="infinite values in column 'x'"):
+        ss.ShrinkageOLS(df.y, df[["const", "x"]].replace(df.x[0], np.inf), missing="drop")
+    with pytest.raises(TypeError, match=r"column 'g'.*from_formula"):
+        ss.ShrinkageOLS(df.y, df[["x", "g"]])
+    with pytest.raises(ValueError, match="60 rows, but the response 'y' has 59"):
+        ss.ShrinkageOLS(df.y.to_numpy()[1:], df[["x"]])
+    with pytest.raises(ValueError, match="Several columns are named 'x'"):
+        ss.ShrinkageOLS(df.y, df[["x", "x"]])
+    with pytest.raises(ValueError, match="no rows"):
+        ss.ShrinkageOLS(np.zeros(0), np.zeros((0, 2)))
+    with pytest.raises(ValueError, match="no columns"):
+        ss.ShrinkageOLS(np.zeros(3), np.zeros((3, 0)))
+    with pytest.raises(ValueError, match="at most 10,000"):
+        ss.ShrinkageOLS(np.zeros(10_001), np.broadcast_to(0.0, (10_001, 10_001)))
+
+
+def test_a_pandas_response_is_aligned_with_the_design(df):
+    x = df[["const", "x"]]
+    assert_same_fit(ss.ShrinkageOLS(df.y[::-1], x).fit(method="OLS"), sm.OLS(df.y, x).fit())
+
+
+def test_bare_arrays_get_statsmodels_names(df):
+    y, x = df.y.to_numpy(), df[["x", "const", "firm"]].to_numpy()
+    dataset = from_arrays(y, x, support=REAL_LINE, sides=Sides())
+    assert list(dataset.names) == sm.OLS(y, x).exog_names
+    assert not dataset.labelled
+
+
+@pytest.mark.parametrize("n", [50, 300_000])
+def test_editing_a_frame_leaves_earlier_results_alone(n):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(n, 3)), columns=["y", "a", "b"])
+    expected = sm.OLS(data.y, data[["a", "b"]]).fit().resid.copy()
+    results = [ols("y ~ 0 + a + b", data), ss.ShrinkageOLS(data.y, data.iloc[:, 1:]).fit("OLS")]
+    data.iloc[:, :] = 0.0
+    for result in results:
+        assert_allclose(result.resid, expected, atol=1e-10)
+
+
+def test_small_arrays_are_copied(df):
+    y, x = np.array(df.y), np.array(df[["const", "x"]])
+    expected = sm.OLS(y, x).fit().resid
+    frame = {"y": y, "x": x[:, 1]}
+    results = [ss.ShrinkageOLS(y, x).fit(method="OLS"), ols("y ~ x", frame)]
+    y[:], x[:] = 0, 0
+    for result in results:
+        assert_allclose(result.resid, expected)
+
+
+@pytest.mark.parametrize("edit", [lambda x: x.put(7, 1.0), lambda x: x.sort(axis=0)])
+def test_an_edit_to_a_borrowed_array_is_noticed(edit):
+    x = np.random.default_rng(0).normal(size=(300_000, 3))
+    frame = pd.DataFrame(x, columns=["y", "a", "b"], copy=False)
+    results = [ss.ShrinkageOLS(x[:, 0], x[:, 1:]).fit(method="OLS"), ols("y ~ a + b", frame)]
+    edit(x)
+    for result in results:
+        with pytest.raises(ValueError, match="has been edited"):
+            _ = result.fittedvalues
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda x: x, lambda x: x.astype("f4"), lambda x: pd.DataFrame(x).assign(const=1)]
+)
+def test_large_arrays_are_not_copied_even_when_rows_are_dropped(convert):
+    x = np.random.default_rng(0).normal(size=(100_000, 60))
+    x[5, 5] = np.nan
+    y, exog = x[:, 0].copy(), convert(x)
+    tracemalloc.start()
+    dataset = from_arrays(y, exog, support=REAL_LINE, sides=Sides(), missing="drop")
+    first_column = dataset.evaluate(lambda block: block.x[:, 0].copy())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+    assert_allclose(first_column, np.delete(y, 5), rtol=1e-6)
