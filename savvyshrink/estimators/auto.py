@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from savvyshrink.estimators.eigenbasis import Eigenbasis, diagonalise
 from savvyshrink.estimators.evidence import Components, Priors, make_components, weigh_priors
 from savvyshrink.estimators.features import Features, make_features
 from savvyshrink.estimators.relevance import Relevance, judge_relevance
@@ -14,8 +15,6 @@ from savvyshrink.moments.problem import Problem
 
 # Residuals under this share of the explained sum of squares are rounding: the fit is exact.
 EXACT = 1e-24
-# Eigenvalues under this share of the largest are rounding, and may have come out negative.
-EIGENVALUE_FLOOR = 1e-15
 
 
 def auto(problem: Problem) -> Shrinker:
@@ -36,11 +35,10 @@ def auto(problem: Problem) -> Shrinker:
     features = make_features(problem.gram, problem.terms)
     relevance = judge_relevance(problem, features, effects)
     weighted = features.root * np.sqrt(relevance.variances)
-    values, vectors = np.linalg.eigh(weighted @ weighted.T)
-    values = np.maximum(values, EIGENVALUE_FLOOR * values[-1])
-    components = make_components(problem, effects @ vectors, values)
+    basis = diagonalise(weighted @ weighted.T)
+    components = make_components(problem, basis.into(effects[:, None])[:, 0], basis.values)
     priors = weigh_priors(problem, components)
-    posterior = Posterior(problem, features, relevance, vectors, components, priors)
+    posterior = Posterior(problem, features, relevance, basis, components, priors)
     tuning = {"shrinkage": float(posterior.removed.mean())}
     return Shrinker(posterior.smooth, posterior.feedback, tuning)
 
@@ -52,7 +50,7 @@ class Posterior:
     problem: Problem
     features: Features
     relevance: Relevance
-    vectors: Array
+    basis: Eigenbasis
     components: Components
     priors: Priors
 
@@ -64,7 +62,7 @@ class Posterior:
     @cached_property
     def loadings(self) -> Array:
         """The features' components, (rank, q)."""
-        return self.vectors.T @ self.features.root
+        return self.basis.into(self.features.root)
 
     @property
     def is_wide(self) -> bool:
@@ -74,20 +72,20 @@ class Posterior:
     def smooth(self, b: Array) -> Array:
         """The estimate from each column of `b`, with the priors and their weights held fixed."""
         gram = self.problem.gram
-        z = self.vectors.T @ (gram.root @ b)
+        z = self.basis.into(gram.root @ b)
         taken = self.removed[:, None] * z
         if self.is_wide:
             return self._params(z - taken, self._likeliest(z - taken))
-        return gram.project(b) - gram.least_squares(self.vectors @ taken)
+        return gram.project(b) - gram.least_squares(self.basis.out_of(taken))
 
     def feedback(self, db: Array) -> Array:
         """The change in the estimate that comes through the relevances and the weights."""
         du = self.problem.gram.root @ db
         dd = self.relevance.derivative(du)
         by_z, by_relevance = self._slopes
-        fit = by_z @ (self.vectors.T @ du) + by_relevance @ dd
+        fit = by_z @ self.basis.into(du) + by_relevance @ dd
         if not self.is_wide:
-            return self.problem.gram.least_squares(self.vectors @ fit)
+            return self.problem.gram.least_squares(self.basis.out_of(fit))
         # A change in relevance also moves a given fit from some features to others.
         dual = (1 - self.removed) * self.components.z / self.components.values
         moved = (dual @ self.loadings)[:, None] * dd
@@ -111,10 +109,10 @@ class Posterior:
 
     def _likeliest(self, fit: Array) -> Array:
         """Of the features' coefficients that give these components, the likeliest under D."""
-        dual = self.vectors @ (fit / self.components.values[:, None])
+        dual = self.basis.out_of(fit / self.components.values[:, None])
         return self.relevance.variances[:, None] * (self.features.root.T @ dual)
 
     def _params(self, fit: Array, coefficients: Array) -> Array:
         """The features' coefficients as the design's, corrected for rounding to give `fit`."""
         gram, params = self.problem.gram, self.features.to_params(coefficients)
-        return params + gram.least_squares(self.vectors @ fit - gram.root @ params)
+        return params + gram.least_squares(self.basis.out_of(fit) - gram.root @ params)
