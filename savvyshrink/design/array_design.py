@@ -11,7 +11,7 @@ from savvyshrink.design.array_matrix import ArrayMatrix, from_columns, from_valu
 from savvyshrink.design.batch import Batch
 from savvyshrink.design.columns import Reading
 from savvyshrink.design.source import Source, is_table, open_table
-from savvyshrink.errors import unknown
+from savvyshrink.errors import listing
 from savvyshrink.moments.terms import Term
 
 
@@ -46,7 +46,7 @@ class ArrayDesign:
             return list(columns)
         raise ValueError(
             f"The new data lacks {absent[0]!r}, which the model uses. Add it as a column, or pass "
-            f"an array to match by position. {unknown('column', absent[0], columns)}"
+            f"an array to match by position. It has {listing(columns)}."
         )
 
     def apply(self, source: Source, sides: dict[Any, Reading]) -> tuple[Batch, ArrayMatrix | None]:

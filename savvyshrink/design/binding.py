@@ -91,7 +91,10 @@ class Binder(ast.NodeTransformer):
         return self._fold(text, self.generic_visit(node))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        return self._fold(ast.unparse(node), self.generic_visit(node))
+        text = ast.unparse(node)
+        node.slice = self.visit(node.slice)
+        node.value = self._visit_table(node.value, bool(_references(node.slice, "column")))
+        return self._fold(text, node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
@@ -105,7 +108,7 @@ class Binder(ast.NodeTransformer):
         if is_bare and name == "Q" and len(node.args) == 1:
             return self._variable(self._evaluate(self.visit(node.args[0])))
         if is_bare and name == "C":
-            raise ValueError(f"In the term {self._term!r}, C() must be the outermost call.")
+            raise ValueError(f"In the term {self._term!r}, C() must be outermost, as in C(x, ...).")
         node.func = self._function(str(name)) if is_bare else self.visit(node.func)
         is_method = bool(_references(node.func, "column"))
         self._visit_arguments(node, name, is_method)
@@ -195,14 +198,19 @@ class Binder(ast.NodeTransformer):
             return eval(code, {}, names)
 
     def _visit_arguments(self, node: ast.Call, name: str | None, is_method: bool) -> None:
-        outer = self._in_lookup
         has_table = name in (LOOKUP_METHODS if is_method else LOOKUP_FUNCTIONS)
-        for position, argument in enumerate(node.args):
-            self._in_lookup = outer or (has_table and (is_method or position > 0))
-            node.args[position] = self.visit(argument)
-        self._in_lookup = outer or has_table
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        node.args = [
+            self._visit_table(argument, has_table and (is_method or position > 0))
+            for position, argument in enumerate(node.args)
+        ]
+        node.keywords = [self._visit_table(keyword, has_table) for keyword in node.keywords]
+
+    def _visit_table(self, node: ast.AST, is_table: bool) -> Any:
+        """Visit a node that may be a table to look values up in."""
+        outer, self._in_lookup = self._in_lookup, self._in_lookup or is_table
+        visited = self.visit(node)
         self._in_lookup = outer
+        return visited
 
     def _summarised(self, node: ast.Call, name: str | None, is_method: bool) -> ast.expr | None:
         """The column in a call such as ``x.mean()`` or ``np.std(x)``."""

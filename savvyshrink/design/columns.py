@@ -65,7 +65,8 @@ def unwrap(raw: Any) -> Any:
         return raw
     if is_a(raw, "polars", "Series"):
         # Only an Enum declares an order. A polars Categorical sorts as text.
-        return unwrap((raw.cast(str) if raw.dtype == "Categorical" else raw).to_arrow())
+        is_text = is_a(raw.dtype, "polars", "Categorical")
+        return unwrap((raw.cast(str) if is_text else raw).to_arrow())
     if is_a(raw, "pyarrow", "Array", "ChunkedArray"):
         return unwrap(pd.Series(pd.arrays.ArrowExtensionArray(raw)))
     if isinstance(raw, np.ma.MaskedArray):

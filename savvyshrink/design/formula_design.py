@@ -13,7 +13,7 @@ from savvyshrink.design.formula_matrix import FormulaMatrix
 from savvyshrink.design.layout import Layout
 from savvyshrink.design.levels import encode
 from savvyshrink.design.source import Source, open_table
-from savvyshrink.errors import listing, unknown
+from savvyshrink.errors import listing
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.terms import Term
 
@@ -86,8 +86,8 @@ class FormulaDesign:
         for name in self.variables:
             if name not in columns:
                 raise ValueError(
-                    f"The new data lacks {name!r}, which the formula uses. Add it as a column. "
-                    + unknown("column", name, columns)
+                    f"The new data lacks {name!r}, which the formula uses. Add it to the columns "
+                    f"that it has: {listing(columns)}."
                 )
         return self.variables
 

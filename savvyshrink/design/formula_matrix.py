@@ -11,7 +11,7 @@ from savvyshrink.moments.matrices import Array, BlockMatrix, Split
 from savvyshrink.moments.rows import block_rows
 
 # With fewer dummies than this in a subterm, dense products beat sparse ones.
-MIN_SPLIT_DUMMIES = 24
+MIN_SPLIT_DUMMIES = 20
 
 
 class FormulaMatrix:

@@ -85,8 +85,8 @@ def _open_exog(exog: Any) -> tuple[Source, ArrayMatrix, tuple[str, ...] | None]:
     if type(exog) is not np.ndarray or exog.dtype.names:
         if is_partitioned(exog):
             raise TypeError("Pass a Dask DataFrame to from_formula, or call .compute() on it.")
-        if isinstance(exog, pd.Series):
-            exog = exog.to_frame("x1" if exog.name is None else exog.name)
+        if _is_series(exog):
+            exog = exog.to_frame(_name(exog, "x1"))
         if is_table(exog):
             source = open_table(exog)
             columns = list(source.columns)
@@ -102,12 +102,20 @@ def _open_endog(endog: Any) -> tuple[Any, str]:
         columns = open_table(endog).columns
         name = " + ".join(map(str, columns))
         return columns[next(iter(columns))] if len(list(columns)) == 1 else endog, name
-    if isinstance(endog, pd.Series) or is_a(endog, "polars", "Series"):
-        return endog, "y" if endog.name in (None, "") else str(endog.name)
+    if _is_series(endog):
+        return endog, _name(endog, "y")
     shape = np.shape(endog)
     if not shape:
         raise ValueError(f"The response must have one value per row, not {endog!r}.")
     return np.ravel(endog) if shape[1:] == (1,) else endog, "y"
+
+
+def _is_series(value: Any) -> bool:
+    return isinstance(value, pd.Series) or is_a(value, "polars", "Series")
+
+
+def _name(series: Any, default: str) -> str:
+    return default if series.name in (None, "") else str(series.name)
 
 
 def _distinct(columns: Sequence[Any]) -> tuple[str, ...]:

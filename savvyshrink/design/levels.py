@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from savvyshrink.design.columns import Column, as_labels, code_type
+from savvyshrink.design.limits import MAX_FORMULA_COLUMNS
 from savvyshrink.errors import listing
 from savvyshrink.moments.matrices import Array
 
 NUMBER_AS_TEXT = re.compile(r"\s*[-+−]?[$€£]?\s*[.,]?\d[\d.,' ]*([eE][-+]?\d+)?\s*[%€]?\s*")
 DATE_AS_TEXT = re.compile(r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/]\d{2,4})([ T]\d.*)?\s*")
 DATES = (datetime.date, datetime.time, datetime.timedelta, pd.Period)
+# A factor with this many levels is sure to be refused, so its other levels are not worth holding.
+MAX_TALLIED = MAX_FORMULA_COLUMNS + 2
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,14 @@ class Tally:
     @classmethod
     def of(cls, column: Column) -> "Tally":
         labels = as_labels(column)
-        levels = labels.levels.tolist()
-        counts = np.bincount(labels.codes, minlength=len(levels)).tolist()
-        used = Counter({level: n for level, n in zip(levels, counts, strict=True) if n})
-        return cls(used, tuple(levels) if labels.declared else None)
+        counts = np.bincount(labels.codes)
+        used = np.flatnonzero(counts)[:MAX_TALLIED]
+        tallied = dict(zip(labels.levels[used].tolist(), counts[used].tolist(), strict=True))
+        return cls(Counter(tallied), tuple(labels.levels.tolist()) if labels.declared else None)
 
     def __add__(self, other: "Tally") -> "Tally":
+        if len(self.counts) >= MAX_TALLIED:
+            return self
         return Tally(self.counts + other.counts, _merge_orders(self.declared, other.declared))
 
     @property

@@ -21,12 +21,11 @@ def check_terms(n_rows: int, widths: dict[str, int]) -> None:
     total = sum(widths.values())
     widest = max(widths, key=widths.__getitem__, default="")
     advice = (
-        f"The term {widest!r} makes {widths.get(widest, 0):,} of the columns. If it is an ID, "
-        "leave it out; otherwise merge its rare levels."
+        f"The widest term is {widest!r}. If it is an ID, leave it out; otherwise merge its rare "
+        "levels."
     )
     if total > MAX_FORMULA_COLUMNS:
         raise ValueError(
-            f"The formula makes {total:,} columns, and the limit is {MAX_FORMULA_COLUMNS:,}. "
-            + advice
+            f"The formula makes more than the limit of {MAX_FORMULA_COLUMNS:,} columns. {advice}"
         )
     check_shape(n_rows, total, advice)

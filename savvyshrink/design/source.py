@@ -153,7 +153,7 @@ def open_table(data: Any) -> Source:
     if not is_table(data):
         raise TypeError(
             "Expected named columns: a pandas, polars or Dask DataFrame, a pyarrow Table or a "
-            f"dict. Got {type(data).__name__}."
+            f"dict. Got {type(data).__name__}; convert it, or collect it if it is lazy."
         )
     if isinstance(data, list | np.ndarray):
         data = pd.DataFrame(data)
