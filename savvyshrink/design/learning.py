@@ -136,7 +136,7 @@ def _design(formula: BoundFormula, scope: Scope, found: Survey) -> FormulaDesign
     return FormulaDesign(
         formula.text,
         factors,
-        tuple(each for lesson in lessons for each in lesson.inputs),
+        tuple(each for lesson in lessons if lesson.transform for each in lesson.inputs),
         Scope(
             {k: v for k, v in scope.constants.items() if f"constant[{k!r}]" in code},
             {lesson.name: scope.learned[lesson.name] for lesson in lessons},

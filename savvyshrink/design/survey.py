@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from savvyshrink.design.batch import Batch
-from savvyshrink.design.columns import Labels
+from savvyshrink.design.columns import Column, Labels
 from savvyshrink.design.expressions import Expression, Scope
 from savvyshrink.design.levels import Tally
 
@@ -55,11 +55,11 @@ def survey(batch: Batch, factors: dict[str, Expression], forced: set[str], scope
         name: _examine(name, batch.columns[each.key], name in forced)
         for name, each in factors.items()
     }
-    operands = {v: batch.columns[v] for e in factors.values() if e.code for v in e.variables}
     categories = {
         name: (tuple(column.levels.tolist()), column.ordered)
-        for name, column in operands.items()
-        if isinstance(column, Labels) and column.declared
+        for each in factors.values()
+        for name in each.variables
+        if _may_use_categories(each, column := batch.columns[name])
     }
     dependent = {name for name, each in factors.items() if scope.depends_on_other_rows(each, batch)}
     return Survey(*counts, found, categories, frozenset(dependent))
@@ -73,6 +73,13 @@ def merge_by_key(
     """Merge the entries that both have. A partition without rows has none."""
     shared = first.keys() & second.keys()
     return first | second | {key: merge(key, first[key], second[key]) for key in shared}
+
+
+def _may_use_categories(expression: Expression, column: Column) -> bool:
+    """Operators see a Categorical's categories only if it is ordered; a function always can."""
+    if expression.code is None or not isinstance(column, Labels) or not column.declared:
+        return False
+    return column.ordered or not expression.is_elementwise
 
 
 def _examine(name: str, column: Any, is_forced: bool) -> Tally | int:

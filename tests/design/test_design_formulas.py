@@ -137,6 +137,11 @@ def test_other_tables_give_the_same_design(df, convert):
     assert_allclose(design_of(dataset, convert(df)), design_of(expected, df))
 
 
+def test_a_polars_categorical_sorts_as_text():
+    data = pl.DataFrame({"y": [1, 2, 3], "g": pl.Series(["c", "a", "b"], dtype=pl.Categorical)})
+    assert build("y ~ g", data).names == ("Intercept", "g[T.b]", "g[T.c]")
+
+
 @pytest.mark.parametrize(
     "terms", ["C(wide) + x", "0 + C(wide):g", "C(wide) * bs(x, df=4)", "C(g, Sum):C(wide) + g"]
 )
@@ -297,11 +302,19 @@ def test_the_callers_series_and_arrays_are_aligned_and_dropped(df):
         design_of(dataset, data)
 
 
-def test_a_series_to_look_values_up_in_is_not_aligned(df):
+@pytest.mark.parametrize("term", ["g.map(score)", "score[g].to_numpy()"])
+def test_a_series_to_look_values_up_in_is_not_aligned(df, term):
     score = pd.Series({"a": 1.0, "b": 5.0, "c": 9.0})
-    dataset = build("y ~ 0 + g.map(score)", df)
+    dataset = build("y ~ 0 + " + term, df)
     score["b"] = 0.0
     assert_allclose(design_of(dataset, {"g": ["b", "c"]}), [[5], [9]])
+
+
+def test_a_function_sees_the_index_of_the_data(df):
+    def less_z(x):
+        return x - df.z[x.index]
+
+    assert_allclose(design_of(build("y ~ 0 + less_z(x)", df[::-1])).iloc[:, 0], (df.x - df.z)[::-1])
 
 
 @pytest.mark.parametrize(
@@ -311,6 +324,7 @@ def test_a_series_to_look_values_up_in_is_not_aligned(df):
         ("y ~ 0", "no columns"),
         ("y ~ x +", "Cannot read the formula"),
         ("y ~ logg(x)", "Unknown function 'logg'"),
+        ("y ~ x.sort_values()", "out of order"),
         ("y ~ x.mean()", "one value"),
         ("y ~ np.log(g)", r"Cannot evaluate the term 'np.log\(g\)'"),
         ("y ~ x.map(lambda v: v)", "lambda"),

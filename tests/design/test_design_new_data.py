@@ -83,6 +83,11 @@ def test_levels_are_matched_by_label(df):
         result.predict(new.assign(g="d"))
 
 
+def test_a_comparison_accepts_a_label_that_it_has_not_seen(df):
+    result = ols("y ~ I(g == 'a')", df.astype({"g": "category"}))
+    assert_allclose(result.predict({"g": "new"}), result.predict({"g": "b"}))
+
+
 def test_bad_new_data_is_named(df):
     x = df.x  # noqa: F841
     result = ols("y ~ bs(x, df=4) + years", df)
@@ -102,6 +107,8 @@ def test_bad_new_data_is_named(df):
         "I(x - x.mean())",
         "I((x - np.mean(x)) / np.std(x))",
         "I(x / max(x))",
+        "I(x - years.mean())",
+        "I(x - np.log(years).mean())",
         "I(x > x.quantile(0.3))",
         "x.clip(-1, 1)",
         "g.isin(['a'])",

@@ -1,18 +1,18 @@
 """A Dask frame gives the in-memory fit, on the local scheduler and on a cluster."""
 
-import threading
-import time
+import os
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
 from numpy.testing import assert_allclose
 
 import savvyshrink as ss
 
+SCHEDULER = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 FORMULA = "y ~ center(x) + g + C(year) + bs(z, df=4) + standardize(np.log(z)):size"
 
 
@@ -57,9 +57,6 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
-
-
-SCHEDULER = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
 def assert_same_fit(first, second):
@@ -117,7 +114,7 @@ def test_series_of_the_same_frame_and_unknown_categories(ddf):
     def fit(data):
         data = data.astype({"g": "category"})
         options = {"weights": data.years * 2, "subset": data.z > 2}
-        model = ss.ShrinkageOLS.from_formula("y ~ x + g", data, **options)
+        model = ss.ShrinkageOLS.from_formula("y ~ x + g + I(g == 'a'):z", data, **options)
         groups = data.firm.where(data.z < 4.9)
         return model.fit(method="St", cov_type="cluster", cov_kwds={"groups": groups})
 
@@ -156,36 +153,31 @@ def test_a_cluster_gives_the_same_fit(df, client):
     options = {"method": "GSR", "cov_type": "cluster", "cov_kwds": {"groups": "town"}}
     formula = FORMULA + " + cube(x)"
     eager = ss.ShrinkageOLS.from_formula(formula, df).fit(**options)
-    with dask.config.set(scheduler=client):
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         lazy = ss.ShrinkageOLS.from_formula(formula, dd.from_pandas(df, 6)).fit(**options)
         assert_same_fit(lazy, eager)
         pd.testing.assert_series_equal(lazy.resid.compute(), eager.resid)
 
 
 def test_a_fit_survives_the_restart_of_a_worker(df, client, tmp_path):
-    armed, started, restarted = (tmp_path / name for name in ("armed", "started", "restarted"))
+    fuse = tmp_path / "fuse"
 
     def load(start):
-        """Once armed, the pass waits until a worker has been restarted under it."""
-        deadline = time.monotonic() + 60
-        while armed.exists() and not restarted.exists() and time.monotonic() < deadline:
-            started.touch()
-            time.sleep(0.02)
-        return df[start : start + 50]
-
-    def restart():
-        while not started.exists():
-            time.sleep(0.02)
-        client.restart_workers([next(iter(client.nthreads()))])
-        restarted.touch()
+        """The worker that takes the fuse exits in mid-pass, and its nanny starts another."""
+        try:
+            fuse.unlink()
+        except FileNotFoundError:
+            return df[start : start + 50]
+        assert get_worker()
+        os._exit(1)
 
     options = {"family": "poisson", "exposure": "years"}
     eager = ss.ShrinkageGLM.from_formula("claims ~ x + g", df, **options).fit(method="St")
-    with dask.config.set(scheduler=client):
+    workers = set(client.nthreads())
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         frame = dd.from_map(load, range(0, 300, 50), meta=df[:0])
         model = ss.ShrinkageGLM.from_formula("claims ~ x + g", frame, **options)
-        armed.touch()
-        restarter = threading.Thread(target=restart, daemon=True)
-        restarter.start()
+        fuse.touch()
         assert_same_fit(model.fit(method="St"), eager)
-    assert restarted.exists()
+    client.wait_for_workers(2, timeout=60)
+    assert len(workers & set(client.nthreads())) == 1
