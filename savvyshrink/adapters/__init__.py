@@ -1,0 +1,1 @@
+"""Bridges to other packages. Import the one that you need: each loads only its own package."""
