@@ -57,6 +57,11 @@ class Dataset:
         return self.design.terms()
 
     @property
+    def formula_terms(self) -> tuple[Term, ...]:
+        """The terms, if they say more than that each column is one."""
+        return self.terms if isinstance(self.design, FormulaDesign) else ()
+
+    @property
     def formula(self) -> str | None:
         return self.design.formula if isinstance(self.design, FormulaDesign) else None
 

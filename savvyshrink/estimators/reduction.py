@@ -35,13 +35,13 @@ class Reduction:
 
     def down(self, v: Array) -> Array:
         """Coefficients, as columns, in the reduced coordinates."""
-        return self.gram.project(v[self.columns] * self.units[:, None])
+        return self.gram.project(v.take(self.columns, axis=0) * self.units[:, None])
 
     def up(self, reduced: Array, v: Array) -> Array:
         """Coefficients with the shrunk ones at `reduced`, and the free ones refitted to v."""
         full = np.zeros(v.shape)
         full[self.columns] = reduced / self.units[:, None]
-        return full + self.free @ (self.absorb @ (v - full))
+        return full + self.free @ (self.absorb @ (v - full)) if self.free.size else full
 
     def pose(self, problem: Problem, b: Array) -> Problem:
         """`problem` in these coordinates, with the estimate `b`."""
@@ -67,6 +67,8 @@ class Reduction:
         return lambda f: sum_rows(lambda block: f(replace(block, x=reduce(to_dense(block.x)))))
 
     def _map_terms(self, terms: tuple[Term, ...]) -> tuple[Term, ...]:
+        if not terms:
+            return ()
         position = {column: at for at, column in enumerate(self.columns.tolist())}
         mapped = []
         for term in terms:
@@ -89,8 +91,9 @@ def reduce_problem(problem: Problem, keep: tuple[int, ...], centre: bool, scale:
         kept.add(intercept)
         constant = None
     free = np.zeros((k, len(kept)))
-    free[sorted(kept), np.arange(len(kept))] = 1.0
-    columns = np.flatnonzero(~free.any(axis=1))
+    for direction, column in enumerate(sorted(kept)):
+        free[column, direction] = 1.0
+    columns = np.array([column for column in range(k) if column not in kept], dtype=int)
     if constant is not None:
         # Dummies that add up to a constant are all shrunk, toward their common level.
         free = np.column_stack([free, constant])

@@ -50,12 +50,12 @@ def rank_one(response: Array, gradient: Array) -> LinearMap:
     return lambda v: np.outer(response, gradient @ v)
 
 
-def signal_share(signal: Array | float, noise: Array | float) -> Array:
+def signal_share(signal: Array | float, noise: Array | float) -> Any:
     """``signal / (signal + noise)``, and 1 where there is no noise."""
-    total = np.add(signal, noise)
-    return np.divide(signal, total, out=np.ones(np.shape(total)), where=np.greater(noise, 0))
+    silent = noise == 0
+    return (signal + silent) / (signal + silent + noise)
 
 
-def reciprocal(values: Array | float) -> Array:
+def reciprocal(values: Array | float) -> Any:
     """``1 / values``, and 0 at 0."""
-    return np.divide(1.0, values, out=np.zeros(np.shape(values)), where=np.not_equal(values, 0))
+    return (values != 0) / (values + (values == 0))

@@ -32,6 +32,8 @@ class Method:
         In a GLM it iterates to a fixed point, instead of following savvyGLM's stopping rule.
     linear_only : bool
         It is not offered for GLMs.
+    needs_quartic : bool
+        It needs ``Σ ‖x_i‖⁴``, which is best taken in the same pass as the moments.
     jumps : bool
         What it tunes can jump between minima, which makes SURE approximate.
     """
@@ -44,6 +46,7 @@ class Method:
     needs_ols: bool = True
     fixed_point: bool = False
     linear_only: bool = False
+    needs_quartic: bool = False
     jumps: bool = False
 
     @cached_property
@@ -98,7 +101,7 @@ METHODS = (
     Method(
         "RR", "ridge", ridge.ridge, standardizes=True, needs_ols=False, fixed_point=True, jumps=True
     ),
-    Method("LW", "ledoit_wolf", ledoit_wolf.ledoit_wolf, needs_ols=False),
+    Method("LW", "ledoit_wolf", ledoit_wolf.ledoit_wolf, needs_ols=False, needs_quartic=True),
     Method("QIS", "quadratic_inverse", ledoit_wolf.quadratic_inverse, needs_ols=False),
     Method(
         "POET",

@@ -1,7 +1,7 @@
 """Assembling the record of a fit to one least-squares problem."""
 
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,23 @@ from savvyshrink.inference.covariance import Covariance
 from savvyshrink.inference.risk import sensitivity
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
+from savvyshrink.moments.threads import blas_threads_for
 from savvyshrink.results.record import Choice, Fit
+
+T = TypeVar("T")
+
+
+def deferred(columns: int, work: Callable[..., T], *args: Any) -> Callable[[], T]:
+    """Work to do on first request, and only once, with the threads that a fit would use."""
+    done: list[T] = []
+
+    def result() -> T:
+        if not done:
+            with blas_threads_for(columns):
+                done.append(work(*args))
+        return done[0]
+
+    return result
 
 
 def assemble(
@@ -43,6 +59,6 @@ def assemble(
         df_resid=problem.df_resid,
         scale=scale,
         constant=problem.constant,
-        sensitivity=cache(lambda: sensitivity(estimate, gram, df_scale)),
+        sensitivity=deferred(gram.size, sensitivity, estimate, gram, df_scale),
         **parts,
     )

@@ -1,7 +1,6 @@
 """Shrinking an estimate that comes with its covariance, but not its rows."""
 
 import math
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from savvyshrink.estimators.apply import Recipe, estimate
 from savvyshrink.estimators.table import OLS, find_method
 from savvyshrink.inference.cov_types import Errors
-from savvyshrink.models.assembly import assemble
+from savvyshrink.models.assembly import assemble, deferred
 from savvyshrink.models.base import ShrinkageModel
 from savvyshrink.models.cross_products import name_columns, read_pair
 from savvyshrink.models.options import make_recipe
@@ -88,7 +87,7 @@ def shrink(
             errors=Errors("nonrobust", use_t=False, df=math.inf),
             scale=1.0,
             df_scale=math.inf,
-            unshrunk=cache(partial(record, Recipe(OLS))) if recipe.shrinks else None,
+            unshrunk=deferred(len(params), record, Recipe(OLS)) if recipe.shrinks else None,
         )
 
     chosen = find_method(method, OLS)

@@ -1,7 +1,7 @@
 """The generalised linear model."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import patsy
@@ -146,14 +146,16 @@ class ShrinkageGLM(RegressionModel):
         recipe = make_recipe(
             self.dataset, chosen, options, keep, target, standardize, ShrinkageGLM.fit
         )
-        fit = self._fitter(start_params, maxiter, tol, scale, cov_type, cov_kwds, use_t, progress)
-        return fit(recipe)
+        settings = start_params, maxiter, tol, scale, cov_type, cov_kwds, use_t, progress
+        with self._threads():
+            return self._fitter([recipe], *settings)(recipe)
 
     def with_dataset(self, dataset: design.Dataset) -> Self:
         return self._of(dataset, irls_family=self.irls_family)
 
     def _fitter(
         self,
+        recipes: Sequence[Recipe],
         start_params: Any = None,
         maxiter: int = 100,
         tol: float = 1e-8,

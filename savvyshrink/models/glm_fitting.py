@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -19,7 +19,7 @@ from savvyshrink.irls import goodness, loop
 from savvyshrink.irls.families import Family, linear_predictor
 from savvyshrink.irls.separation import Separation, find_separation
 from savvyshrink.irls.steps import Point, Steps
-from savvyshrink.models.assembly import assemble
+from savvyshrink.models.assembly import assemble, deferred
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
 from savvyshrink.moments.rows import Block
@@ -46,7 +46,9 @@ class GLMFitter:
             isinstance(self.scale, str | None) or (isinstance(self.scale, Real) and self.scale > 0)
         ):
             raise ValueError(f"scale must be 'X2', 'dev' or a positive number, not {self.scale!r}.")
-        self.steps = Steps(self.dataset.require_rows("Fitting"), self.family, self.dataset.terms)
+        self.steps = Steps(
+            self.dataset.require_rows("Fitting"), self.family, self.dataset.formula_terms
+        )
         support = self.family.support
         if self.steps.response.mean in (support.low, support.high):
             raise ValueError(
@@ -72,7 +74,7 @@ class GLMFitter:
         if not recipe.shrinks:
             return self.unshrunk
         iterate = loop.find_fixed_point if recipe.method.fixed_point else loop.descend
-        steps = replace(self.steps, quartic=True) if recipe.method.name == "LW" else self.steps
+        steps = replace(self.steps, quartic=True) if recipe.method.needs_quartic else self.steps
         path = iterate(
             steps, lambda p: estimate(self._posed(recipe, p), recipe).params, self.control
         )
@@ -88,7 +90,7 @@ class GLMFitter:
         return self._separation[0]
 
     def _record(self, recipe: Recipe, path: loop.Path) -> Fit:
-        point, problem = path.end, path.end.problem
+        point, problem, k = path.end, path.end.problem, len(path.end.params)
         found = replace(estimate(self._posed(recipe, problem), recipe), params=point.params)
         scale, df_scale = self._dispersion(point)
         middle, errors = self._filling(point, scale)
@@ -102,14 +104,14 @@ class GLMFitter:
             scale,
             df_scale,
             unbounded=separation.directions if separation else None,
-            goodness=cache(partial(self._goodness, point.params, point.deviance, scale)),
-            unshrunk=self._checked_unshrunk if recipe.shrinks else None,
+            goodness=deferred(k, self._goodness, point.params, point.deviance, scale),
+            unshrunk=deferred(k, self._checked_unshrunk) if recipe.shrinks else None,
             iteration=Iteration(path.stop_reason, path.deviances, path.step_lengths, separating),
         )
         if recipe.method.fixed_point or not (recipe.shrinks and path.share_of_first_step):
             return fit
-        blended = partial(_with_first_step, fit.sensitivity, recipe, path, df_scale)
-        return replace(fit, sensitivity=cache(blended))
+        blended = deferred(k, _with_first_step, fit.sensitivity, recipe, path, df_scale)
+        return replace(fit, sensitivity=blended)
 
     def _checked_unshrunk(self) -> Fit:
         if "unshrunk" not in vars(self):

@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from savvyshrink.estimators.table import OLS, find_method
 from savvyshrink.inference.cov_types import CovType, Errors, robust_filling
 from savvyshrink.inference.sandwich import Sandwich
 from savvyshrink.irls.support import REAL_LINE
-from savvyshrink.models.assembly import assemble
+from savvyshrink.models.assembly import assemble, deferred
 from savvyshrink.models.cross_products import read_cross_products
 from savvyshrink.models.options import make_recipe, refuse_unknown
 from savvyshrink.models.regression import RegressionModel
@@ -42,6 +42,7 @@ class ShrinkageOLS(RegressionModel):
 
     kind, results_class, unshrunk_method = "linear", ShrinkageOLSResults, OLS
     _given: Moments | None = None
+    _factorised: tuple[Moments, Problem] | None = None
 
     def __init__(
         self, endog: Any, exog: Any, weights: Any = None, missing: str = "raise", **unknown: Any
@@ -150,21 +151,22 @@ class ShrinkageOLS(RegressionModel):
         recipe = make_recipe(
             self.dataset, chosen, options, keep, target, standardize, ShrinkageOLS.fit
         )
-        return self._fitter(cov_type, cov_kwds, use_t)(recipe)
+        with self._threads():
+            return self._fitter([recipe], cov_type, cov_kwds, use_t)(recipe)
 
-    @cached_property
-    def _moments(self) -> Moments:
-        return self._given or take_moments(self.dataset.require_rows("Fitting"), quartic=True)
-
-    @cached_property
-    def _problem(self) -> Problem:
+    def _read(self, quartic: bool = False) -> tuple[Moments, Problem]:
+        """The one pass over the rows and its factorisation, which later fits reuse."""
         dataset = self.dataset
 
         def sum_rows(evaluate: Callable[..., Any]) -> Any:
             dataset.check_unchanged()
             return sum_blocks(dataset.require_rows("This method"), evaluate)
 
-        return pose(self._moments, dataset.terms, sum_rows if dataset.rows else None)
+        if self._factorised is None:
+            moments = self._given or take_moments(dataset.require_rows("Fitting"), quartic=quartic)
+            problem = pose(moments, dataset.formula_terms, sum_rows if dataset.rows else None)
+            self._factorised = moments, problem
+        return self._factorised
 
     @cached_property
     def _log_weights(self) -> float:
@@ -175,6 +177,7 @@ class ShrinkageOLS(RegressionModel):
 
     def _fitter(
         self,
+        recipes: Sequence[Recipe],
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
@@ -182,9 +185,9 @@ class ShrinkageOLS(RegressionModel):
         cov = CovType.of(cov_type, cov_kwds, use_t, t_by_default=True)
         grouped = self._for_clusters(cov)
         model = self if grouped.dataset.n_missing == self.dataset.n_missing else grouped
-        problem = model._problem
+        _, problem = model._read(any(recipe.method.needs_quartic for recipe in recipes))
         model._warn_if_collinear(problem.gram, problem.df_resid)
-        scale = noise_variance(problem)
+        k, scale = problem.gram.size, noise_variance(problem)
         middle: Array | float = scale
         errors = Errors(cov.name, cov.use_t, problem.df_resid)
         if cov.is_robust and problem.df_resid > 0:
@@ -201,15 +204,15 @@ class ShrinkageOLS(RegressionModel):
                 errors,
                 scale,
                 df_scale=problem.df_resid,
-                goodness=cache(partial(model._goodness, found.params)),
-                unshrunk=cache(partial(record, Recipe(OLS))) if recipe.shrinks else None,
+                goodness=deferred(k, model._goodness, found.params),
+                unshrunk=deferred(k, record, Recipe(OLS)) if recipe.shrinks else None,
             )
 
         return lambda recipe: ShrinkageOLSResults(model, record(recipe))
 
     def _goodness(self, params: Array) -> Goodness:
-        problem, moments, n = self._problem, self._moments, self._problem.nobs
-        ssr = problem.rss + problem.excess(params)
+        moments, problem = self._read()
+        n, ssr = problem.nobs, problem.rss + problem.excess(params)
         y = (moments.uncentred_root if problem.constant is None else moments.root)[:, -1]
 
         def loglike(squares: float) -> float:

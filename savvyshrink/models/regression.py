@@ -1,6 +1,7 @@
 """What the linear model and the GLM share: preparing a fit, and comparing methods."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 from savvyshrink.errors import RankWarning, warn
@@ -10,6 +11,7 @@ from savvyshrink.inference.cov_types import CovType
 from savvyshrink.models.base import ShrinkageModel
 from savvyshrink.models.options import make_recipe, parameters
 from savvyshrink.moments.gram import Gram
+from savvyshrink.moments.threads import blas_threads_for
 from savvyshrink.progress import track
 from savvyshrink.results.comparison import Comparison
 from savvyshrink.results.summary import describe_collinearity
@@ -59,17 +61,22 @@ class RegressionModel(ShrinkageModel):
                 make_recipe(self.dataset, method, own, keep, target, standardize, type(self).fit)
             )
 
-        fit, outcomes = self._fitter(**shared), {}
-        for recipe in track(recipes, "Comparing", progress):
-            try:
-                outcomes[recipe.method.name] = fit(recipe)
-            except ValueError as error:
-                outcomes[recipe.method.name] = str(error)
+        outcomes = {}
+        with self._threads():
+            fit = self._fitter(recipes, **shared)
+            for recipe in track(recipes, "Comparing", progress):
+                try:
+                    outcomes[recipe.method.name] = fit(recipe)
+                except ValueError as error:
+                    outcomes[recipe.method.name] = str(error)
         return Comparison(outcomes)
 
     def _fitter(self, *args: Any, **kwargs: Any) -> Callable[[Recipe], Any]:
-        """The function that fits a recipe, given the options that are not the method's."""
+        """Given the recipes to come and the options that they share, the function that fits one."""
         raise NotImplementedError
+
+    def _threads(self) -> AbstractContextManager[Any]:
+        return blas_threads_for(len(self.dataset.names))
 
     def _for_clusters(self, cov: CovType) -> Self:
         """This model with cluster ids, and without the rows that have none."""

@@ -16,15 +16,15 @@ class PartialRoot:
     ----------
     rows : ndarray
         One row for each strong column, and one column for each of z.
-    strong : ndarray of int
+    strong : list of int
         The ones, then the pivots in order; ``rows[:, strong]`` is upper triangular.
-    weak : ndarray of int
+    weak : list of int
         The columns, other than zeros, that the strong ones explain almost entirely.
     """
 
     rows: Array
-    strong: Array
-    weak: Array
+    strong: list[int]
+    weak: list[int]
 
 
 def solve_triangle(triangle: Array, right: Array, transposed: bool = False) -> Array:
@@ -41,20 +41,22 @@ def partial_root(products: Array, floor: float) -> PartialRoot:
     The ones come first, which centres the rest, and y comes last.
     """
     squares = products.diagonal()
-    norms = np.sqrt(np.where(squares > 0, squares, 1.0))
-    left = products / norms
-    left /= norms[:, None]
-    ones_row = left[0].copy()
-    left -= np.outer(ones_row, ones_row)
+    norms = np.sqrt(squares + (squares == 0))
+    ones_row = products[0] / norms[0]
+    # What the ones leave of x and y, as shares of their sums of squares.
+    left = products[1:, 1:] - ones_row[1:, None] * ones_row[1:]
+    left /= norms[1:]
+    left /= norms[1:, None]
 
-    factor, pivots, rank, _ = lapack.dpstrf(left[1:-1, 1:-1], tol=floor)
-    if left.diagonal()[1:-1].max() <= floor:
+    factor, pivots, rank, _ = lapack.dpstrf(left[:-1, :-1].T, tol=floor)
+    if rank and factor[0, 0] ** 2 <= floor:
         rank = 0  # LAPACK takes the first pivot however small it is.
+    upper = factor[:rank]
+    upper[np.arange(rank)[:, None] > np.arange(len(pivots))] = 0.0
+    effects = solve_triangle(upper[:, :rank], left[-1].take(pivots[:rank] - 1), transposed=True)
     # Counting from one, LAPACK's pivots are already positions in z.
     rows = np.zeros((rank + 2, len(products)), order="F")
-    rows[0] = ones_row
-    rows[1:-1, pivots] = upper = np.triu(factor[:rank])
-    rows[1:-1, -1] = effects = solve_triangle(upper[:, :rank], left[pivots[:rank], -1], True)
+    rows[1:-1, pivots], rows[1:-1, -1] = upper, effects
     strong, weak = [0, *pivots[:rank].tolist()], pivots[rank:].tolist()
 
     # y can be finished only after every column of x has been.
@@ -66,4 +68,5 @@ def partial_root(products: Array, floor: float) -> PartialRoot:
     elif squares[-1] > 0:
         weak.append(len(products) - 1)
     rows *= norms
-    return PartialRoot(rows[: len(strong)], np.array(strong), np.array(weak, dtype=int))
+    rows[0] = ones_row
+    return PartialRoot(rows[: len(strong)], strong, weak)

@@ -21,6 +21,8 @@ SLACK = 1e-7
 def from_products(xtx: Array, xty: Array, yty: float, nobs: int, intercept: int | None) -> Moments:
     """The moments of rows with these cross-products, if any rows could have them."""
     k = len(xty)
+    if (xtx.diagonal() < 0).any() or yty < 0:
+        raise ValueError("No data have these moments: a sum of squares is negative.")
     _check_symmetric(xtx, "xtx")
     products = np.zeros((k + 2, k + 2))
     products[1:-1, 1:-1], products[-1, -1] = xtx, yty
@@ -42,7 +44,7 @@ def from_products(xtx: Array, xty: Array, yty: float, nobs: int, intercept: int 
     rss = yty - root[:, -1] @ root[:, -1]
     if rss > PRODUCT_PRECISION * yty:
         root = np.vstack([root, np.sqrt(rss) * np.eye(1, k + 2, k + 1)])
-    norms = np.sqrt(np.abs(products.diagonal()))
+    norms = np.sqrt(products.diagonal())
     if (np.abs(root.T @ root - products) > SLACK * np.outer(norms, norms)).any():
         raise ValueError(
             "No data have these moments: [[xtx, xty], [xty', yty]] is not positive "

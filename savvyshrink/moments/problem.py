@@ -61,8 +61,8 @@ class Problem:
     @property
     def intercept(self) -> int | None:
         """The constant column, if there is one."""
-        columns = () if self.constant is None else np.flatnonzero(self.constant)
-        return int(columns[0]) if len(columns) == 1 else None
+        columns = [] if self.constant is None else self.constant.nonzero()[0].tolist()
+        return columns[0] if len(columns) == 1 else None
 
     @property
     def scale_is_known(self) -> bool:
@@ -90,13 +90,13 @@ class Problem:
 def pose(moments: Moments, terms: tuple[Term, ...] = (), sum_rows: RowSum | None = None) -> Problem:
     """Factorise the moments, judging rank after centring and scaling."""
     spread = np.sqrt(squared_norms(moments.root[:, :-1].T))
-    level = np.sqrt(moments.weight) * np.abs(moments.mean[:-1])
+    level = math.sqrt(moments.weight) * np.abs(moments.mean[:-1])
     noise = np.maximum(RANK_TOLERANCE * spread, VALUE_PRECISION * level)
-    constants = np.flatnonzero((spread <= noise) & (level > 0))
-    noise[noise == 0] = 1.0
-    if len(constants):
+    constants = [j for j in (spread <= noise).nonzero()[0].tolist() if level[j]]
+    noise += noise == 0
+    if constants:
         # Ones make the best intercept, where there is a choice.
-        intercept = constants[np.argmax(moments.mean[constants] == 1)]
+        intercept = max(constants, key=lambda j: moments.mean[j] == 1)
         gram, effects, rss = _with_intercept(moments, noise, intercept)
         constant: Array | None = np.eye(1, gram.size, intercept)[0]
     else:
@@ -125,11 +125,11 @@ def _with_intercept(moments: Moments, noise: Array, intercept: int) -> tuple[Gra
     else:
         pivots = moments.pivots
         root, effects, residuals = x[: len(pivots)], y[: len(pivots)], y[len(pivots) :]
-    means = np.sqrt(moments.weight) * moments.mean
-    whole = np.empty((len(root) + 1, len(noise)), order="F")
-    whole[0], whole[1:] = means[:-1], root
-    gram = Gram(whole, _leading(np.append(intercept, pivots), len(noise)), noise)
-    return gram, np.append(means[-1], effects), float(residuals @ residuals)
+    whole = np.empty((len(root) + 1, len(noise) + 1), order="F")
+    whole[0] = math.sqrt(moments.weight) * moments.mean
+    whole[1:, :-1], whole[1:, -1] = root, effects
+    gram = Gram(whole[:, :-1], _leading(np.concatenate([[intercept], pivots]), len(noise)), noise)
+    return gram, whole[:, -1], float(residuals @ residuals)
 
 
 def _through_origin(moments: Moments, noise: Array) -> tuple[Gram, Array, float, Array | None]:

@@ -35,7 +35,7 @@ class Matrix(Protocol):
         """How many rows to take at a time."""
 
     def block(self, rows: slice) -> BlockMatrix:
-        """These rows (the slice may have a step), finite and in float64. Not to be written to."""
+        """These rows, finite and in float64. The caller must not write to them."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The mergeable summary of a set of rows, and the pass that takes it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from savvyshrink.moments.rows import Block, Rows, Table, add_each
 PIVOT_FLOOR = 1e-5
 # Below this many operations, a QR of every column is cheap, and the most accurate.
 SMALL_QR = 10**7
-SAMPLE_ROWS = 256
 
 # Gives a block other weights and responses, and a loss to add up in the same pass.
 Reweigh: TypeAlias = Callable[[Block], tuple[Block, float]]
@@ -83,9 +82,10 @@ def take_moments(
     return rows.reduce(lambda table: _summarise(table, reweigh, quartic, floor), Moments.merge)
 
 
-def from_root(root: Array, nobs: float, shift: Array | float = 0.0) -> Moments:
+def from_root(root: Array, nobs: float, shift: Array | float = 0.0, *others: Any) -> Moments:
     """Moments from a root of ``[1, x − shift, y − shift]`` whose first row is the ones'."""
-    return Moments(nobs, root[0, 0] ** 2, shift + root[0, 1:] / (root[0, 0] or 1.0), root[1:, 1:])
+    ones = float(root[0, 0])
+    return Moments(nobs, ones**2, shift + root[0, 1:] / (ones or 1.0), root[1:, 1:], *others)
 
 
 def quartic_sum(block: Block) -> float:
@@ -96,7 +96,7 @@ def quartic_sum(block: Block) -> float:
 
 def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: float) -> Moments:
     n, k = table.x.shape
-    shift = _centre_of_sample(table, shift_response=reweigh is None)
+    shift = _first_row(table, with_response=reweigh is None)
 
     def read(rows: slice) -> tuple[BlockMatrix, Array]:
         block = table.block(rows)
@@ -116,34 +116,26 @@ def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: floa
     else:
         products, totals = table.fold(multiply, add_each)
         partial = partial_root(products, floor)
-        if len(partial.weak) and n * k * k < SMALL_QR:
+        if partial.weak and n * k * k < SMALL_QR:
             varying = np.flatnonzero(products.diagonal()[1:]) + 1
-            partial = PartialRoot(partial.rows[:1], partial.strong[:1], varying)
+            partial = PartialRoot(partial.rows[:1], partial.strong[:1], varying.tolist())
         root = partial.rows
-        if len(partial.weak) and np.isfinite(totals[1]):
+        if partial.weak and np.isfinite(totals[1]):
             root = _complete(partial, table, lambda rows: read(rows)[0])
-        if not (partial.weak <= k).any():
-            pivots = partial.strong[(partial.strong > 0) & (partial.strong <= k)] - 1
+        if all(column > k for column in partial.weak):
+            pivots = np.array([column - 1 for column in partial.strong if 0 < column <= k], int)
     nobs, loss, fourth = totals.tolist()
-    moments = from_root(root, nobs, shift)
-    return replace(moments, pivots=pivots, quartic=fourth if quartic else None, loss=loss)
+    return from_root(root, nobs, shift, pivots, fourth if quartic else None, loss)
 
 
-def _centre_of_sample(table: Table, shift_response: bool) -> Array:
-    """Values near the means of ``[x, y]``, and exactly those of constant columns."""
-    n, k = table.x.shape
-    sample = table.block(slice(0, n, max(n // SAMPLE_ROWS, 1)))
-    ones = np.ones(len(sample.y))
-
-    def centre(values: Array) -> Array:
-        return values[0] + ones @ (values - values[0]) / len(ones)
-
-    shift = np.zeros(k + 1)
-    if isinstance(sample.x, Split):
-        shift[sample.x.dense_columns] = centre(sample.x.dense)
+def _first_row(table: Table, with_response: bool) -> Array:
+    """Subtracting any one row removes large origins, and makes constant columns exactly zero."""
+    x, shift = table.x.block(slice(1)), np.zeros(table.x.shape[1] + 1)
+    if isinstance(x, Split):
+        shift[x.dense_columns] = x.dense[0]
     else:
-        shift[:-1] = centre(sample.x)
-    shift[-1] = centre(sample.y) if shift_response else 0.0
+        shift[:-1] = x[0]
+    shift[-1] = table.y[0] if with_response else 0.0
     return shift
 
 

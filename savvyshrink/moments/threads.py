@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 # Beyond this, the Python between NumPy calls is the bottleneck.
 MAX_WORKERS = 8
+# BLAS uses no threads on smaller matrices, and on larger ones they pay.
+CONTENDED_SIZES = range(16, 1000)
 
 
 class _BlasLimit:
@@ -47,6 +49,14 @@ class _BlasLimit:
 
 
 single_threaded_blas = _BlasLimit().held
+
+
+def blas_threads_for(columns: int) -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread for matrices of a size at which more would cost time.
+
+    NumPy and SciPy each have a pool whose idle threads spin, starving the other's and ours.
+    """
+    return single_threaded_blas() if columns in CONTENDED_SIZES else nullcontext()
 
 
 def in_shares(work: Callable[[Sequence[S]], T], items: Sequence[S]) -> list[T]:
