@@ -86,7 +86,7 @@ class MarginalModel(ModelAbstract):
         """The mean at `params` of each row from `get_exog`."""
         eta = newdata @ np.append(params, 1.0)
         is_glm = isinstance(self.model, ShrinkageGLMResults)
-        mean = self.model.model.irls_family.mean(eta) if is_glm else eta
+        mean = self.model.model.irls_family.predict(eta) if is_glm else eta
         return pl.DataFrame({"rowid": np.arange(len(mean), dtype=np.int32), "estimate": mean})
 
 

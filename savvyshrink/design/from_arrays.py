@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from savvyshrink.design.sides import Side, Sides
 from savvyshrink.design.source import Source, is_pandas, is_partitioned, is_table, open_table
 from savvyshrink.errors import listing
 from savvyshrink.irls.support import Support
+from savvyshrink.moments.matrices import Array
 
 
 def from_arrays(
@@ -41,38 +42,48 @@ def from_arrays(
     readings = {"y": y, **sides.read(source)}
     if not np.isfinite(matrix.data if fingerprint is None else fingerprint).all():
         readings |= matrix.flaws(names or _made_up_names(matrix.shape[1], matrix.constant_column()))
-    response = Response(response_name, ("y",), support)
-    offset_columns = sides.offset_columns()
-
-    def assemble(batch: Batch) -> Dataset:
-        require_some_rows(len(batch), batch.n_missing, batch.n_zero_weight)
-        positions = batch.source.positions
-        x = matrix if positions is None else ArrayMatrix(matrix.data, positions)
-        loan = None
-        if fingerprint is not None:
-            loan = Loan(x.fingerprint, fingerprint if positions is None else x.fingerprint())
-        known = response
-        if is_labelled(batch.columns["y"], support):
-            levels = two_levels(response_name, Tally.of(batch.columns["y"]), support)
-            known = replace(response, levels=levels)
-
-        def regroup(ids: Reading) -> Dataset:
-            return assemble(batch.add({Side.GROUPS: ids}))
-
-        return Dataset(
-            ArrayDesign(names or _made_up_names(x.shape[1], x.constant_column()), names is None),
-            InMemory(known.table(x, batch), batch.source, loan, regroup),
-            labelled,
-            response_name,
-            known.success,
-            batch.n_missing,
-            batch.n_zero_weight,
-            offset_columns,
-        )
-
     if isinstance(y.values, np.ndarray):
         readings["y"] = Reading(y.values.copy(), y.what, y.gaps)
-    return assemble(response.drop_zero_trials(training_batch(source, readings, missing)))
+    response = Response(response_name, ("y",), support)
+    given = _Given(matrix, names, fingerprint, response, labelled, sides.offset_columns())
+    return given.assemble(response.drop_zero_trials(training_batch(source, readings, missing)))
+
+
+class _Given(NamedTuple):
+    """What was passed, which becomes a dataset once it is known which rows to use."""
+
+    matrix: ArrayMatrix
+    names: tuple[str, ...] | None
+    fingerprint: Array | None
+    response: Response
+    labelled: bool
+    offset_columns: dict[str, str | None]
+
+    def assemble(self, batch: Batch) -> Dataset:
+        require_some_rows(len(batch), batch.n_missing, batch.n_zero_weight)
+        positions, response = batch.source.positions, self.response
+        x = self.matrix if positions is None else ArrayMatrix(self.matrix.data, positions)
+        loan = None
+        if self.fingerprint is not None:
+            loan = Loan(x.fingerprint, self.fingerprint if positions is None else x.fingerprint())
+        if is_labelled(batch.columns["y"], response.support):
+            levels = two_levels(response.name, Tally.of(batch.columns["y"]), response.support)
+            response = replace(response, levels=levels)
+
+        def regroup(ids: Reading) -> Dataset:
+            return self.assemble(batch.add({Side.GROUPS: ids}))
+
+        names = self.names or _made_up_names(x.shape[1], x.constant_column())
+        return Dataset(
+            ArrayDesign(names, self.names is None),
+            InMemory(response.table(x, batch), batch.source, loan, regroup),
+            self.labelled,
+            response.name,
+            response.success,
+            batch.n_missing,
+            batch.n_zero_weight,
+            self.offset_columns,
+        )
 
 
 def from_names(names: Sequence[str], *, labelled: bool, response: str = "y") -> Dataset:

@@ -11,7 +11,7 @@ from savvyshrink.design.columns import Reading
 from savvyshrink.design.dataset import Dataset
 from savvyshrink.design.formula_design import FormulaDesign
 from savvyshrink.design.learning import BoundFormula, Learned, learn
-from savvyshrink.design.loans import secure
+from savvyshrink.design.loans import Loan, secure
 from savvyshrink.design.partitions import Partitions, Whole, attach, select
 from savvyshrink.design.response import Response
 from savvyshrink.design.samples import InMemory, Partitioned
@@ -54,21 +54,29 @@ def _from_memory(
         for name in variables
     }
     clean, loan = secure(training_batch(source, readings | sides.read(source), missing), variables)
+    return _learn_in_memory(formula, clean, support, loan, offset_columns)
 
-    def assemble(batch: Batch) -> Dataset:
-        learned = learn(formula, Whole(batch), support)
-        assert isinstance(learned.parts, Whole)
-        evaluated: Batch = learned.parts.value
 
-        def regroup(ids: Reading) -> Dataset:
-            # Evaluated terms are left behind, since what they learned came from more rows.
-            kept = {key: evaluated.columns[key] for key in clean.columns}
-            return assemble(replace(evaluated, columns=kept).add({Side.GROUPS: ids}))
+def _learn_in_memory(
+    formula: BoundFormula,
+    clean: Batch,
+    support: Support,
+    loan: Loan | None,
+    offset_columns: dict[str, str | None],
+) -> Dataset:
+    learned, keys = learn(formula, Whole(clean), support), list(clean.columns)
+    assert isinstance(learned.parts, Whole)
+    evaluated: Batch = learned.parts.value
 
-        sample = _sample(learned.design, learned.response, evaluated)
-        return _dataset(learned, replace(sample, loan=loan, regroup=regroup), offset_columns)
+    def regroup(ids: Reading) -> Dataset:
+        # Evaluated terms are left behind, since what they learned came from more rows.
+        kept = replace(evaluated, columns={key: evaluated.columns[key] for key in keys})
+        return _learn_in_memory(
+            formula, kept.add({Side.GROUPS: ids}), support, loan, offset_columns
+        )
 
-    return assemble(clean)
+    sample = _sample(learned.design, learned.response, evaluated)
+    return _dataset(learned, replace(sample, loan=loan, regroup=regroup), offset_columns)
 
 
 def _from_partitions(

@@ -78,13 +78,13 @@ def estimate(problem: Problem, recipe: Recipe) -> Estimate:
     scale = recipe.shrinks and (recipe.standardize or method.standardizes or from_ridge)
     keep = recipe.keep if recipe.shrinks else ()
     reduction = reduce_problem(problem, keep, scale or method.frees_intercept, scale)
-    target = 0.0 if recipe.target is None else recipe.target
-    gap = problem.b - target
+    gap = problem.b if recipe.target is None else problem.b - recipe.target
     reduced = reduction.pose(problem, gap)
     shrinker = _run(recipe, reduction, reduced)
     params = problem.b
     if recipe.shrinks:
-        params = target + reduction.up(shrinker(reduced.b)[:, None], gap[:, None])[:, 0]
+        params = reduction.up(shrinker.smoother(reduced.b[:, None]), gap[:, None])[:, 0]
+        params = params if recipe.target is None else params + recipe.target
     return Estimate(params, recipe, reduction, reduced, shrinker)
 
 

@@ -46,7 +46,7 @@ class Reduction:
     def pose(self, problem: Problem, b: Array) -> Problem:
         """`problem` in these coordinates, with the estimate `b`."""
         if self.gram is problem.gram:
-            return replace(problem, b=self.down(b[:, None])[:, 0])
+            return problem if b is problem.b else replace(problem, b=self.down(b[:, None])[:, 0])
         return replace(
             problem,
             gram=self.gram,

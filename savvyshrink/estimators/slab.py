@@ -71,17 +71,23 @@ def _eigenvector_slabs(problem: Problem) -> Shrinker:
     spectrum = problem.gram.spectrum
     values, vectors = spectrum.values, spectrum.vectors
     g = problem.b @ vectors
-    opens_block = np.append(True, values[1:] < (1 - TIE_GAP) * values[:-1])
-    starts, block = np.flatnonzero(opens_block), np.cumsum(opens_block) - 1
-    signal = np.add.reduceat(g**2, starts)[block]
-    factors = signal_share(signal, np.add.reduceat(problem.scale / values, starts)[block])
+    is_tied = values[1:] > (1 - TIE_GAP) * values[:-1]
+
+    def by_block(each: Array) -> Array:
+        """For each eigenvalue, the total of `each` over those tied with it."""
+        if not np.count_nonzero(is_tied):
+            return each
+        opens_block = np.append(True, ~is_tied)
+        return np.add.reduceat(each, np.flatnonzero(opens_block))[np.cumsum(opens_block) - 1]
+
+    signal = by_block(g**2)
+    factors = signal_share(signal, by_block(problem.scale / values))
 
     def feedback(v: Array) -> Array:
-        along_g = np.add.reduceat(g[:, None] * (vectors.T @ v), starts)[block]
-        return vectors @ ((2 * factors * (1 - factors) * reciprocal(signal) * g)[:, None] * along_g)
+        slopes = 2 * factors * (1 - factors) * reciprocal(signal) * g
+        return vectors @ (slopes[:, None] * by_block(g[:, None] * (vectors.T @ v)))
 
-    mu = np.where(factors > 0, values * (1 - factors) * reciprocal(factors), np.inf)
-    return Shrinker(spectrum.remove(1 - factors), feedback, {"factors": factors, "mu": mu})
+    return Shrinker(spectrum.remove(1 - factors), feedback, {"factors": factors})
 
 
 def _slabs(

@@ -13,7 +13,7 @@ from savvyshrink.estimators.shrinker import Shrinker, unchanged
 from savvyshrink.moments.problem import Problem
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Method:
     """An estimator, and how to apply it.
 

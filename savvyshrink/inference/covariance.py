@@ -48,8 +48,12 @@ class Covariance:
             variances = self.middle * self.gram.inverse_diagonal
         else:
             variances = np.einsum("ij,ij->i", root @ self.middle, root)
-        known = self.gram.identified & self.exists
-        return np.where(known, variances + squared_norms(self._extra), np.nan)
+        variances += self.shift**2
+        if self.unbounded.size:
+            variances += squared_norms(self.unbounded)
+        if not (self.exists and self.gram.full_rank):
+            variances[~(self.gram.identified & self.exists)] = np.nan
+        return variances
 
     def matrix(self, contrasts: Array | None = None) -> Array:
         """That of the coefficients, or of the combinations in the rows of `contrasts`."""

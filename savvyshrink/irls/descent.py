@@ -7,8 +7,8 @@ import numpy as np
 from savvyshrink.irls.steps import Move, Point, Steps
 from savvyshrink.moments.matrices import Array
 
-# Halvings are tried this many to a pass, so a hopeless step costs a few passes at most.
-HALVINGS_PER_PASS, MAX_HALVINGS = 8, 40
+# Halvings are tried several to a pass, so a hopeless step costs a few passes at most.
+LADDER = np.split(0.5 ** np.arange(40), [3, 10, 25])
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Descent:
                 return Move(reached, length)
             return Move(reached, length, "boundary" if blocked else "tolerance")
 
+        if fall <= -negligible:
+            return move(0.0, None, blocked=False)
         # A step that is predicted to work gets a full pass, which also poses the next problem.
         if problem.excess(proposal) - point.decrement < negligible:
             reached = self.steps.at(proposal)
@@ -54,7 +56,7 @@ class Descent:
                 return move(1.0, reached, blocked=False)
 
         first_valid, blocked = True, False
-        for lengths in np.split(0.5 ** np.arange(MAX_HALVINGS), MAX_HALVINGS // HALVINGS_PER_PASS):
+        for lengths in LADDER:
             if not blocked or not first_valid:
                 lengths = lengths[(lengths * fall >= negligible) | (lengths == 1)]
             if not len(lengths):

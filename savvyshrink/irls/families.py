@@ -10,7 +10,7 @@ from scipy import special
 from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
-from savvyshrink.errors import unknown
+from savvyshrink.errors import ShrinkageWarning, unknown, warn
 from savvyshrink.irls.support import Support
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.rows import Block
@@ -81,7 +81,7 @@ class Family:
     def is_linear(self) -> bool:
         return self._variance_power == 0 and getattr(self.link, "power", None) == 1
 
-    @property
+    @cached_property
     def is_canonical(self) -> bool:
         """Whether the observed information is the expected."""
         if self.support.is_binomial:
@@ -133,6 +133,19 @@ class Family:
             return np.minimum(np.maximum(mu, EPS), 1 - EPS)
         return np.maximum(mu, TINY_MEAN) if isinstance(self.link, links.Log) else mu
 
+    def clipped_inverse(self, eta: Array) -> Array:
+        """μ, with a linear predictor beyond its bounds taken to be on them."""
+        with np.errstate(over="ignore", divide="ignore"):
+            return self.link.inverse(np.clip(eta, *self.bounds))
+
+    def predict(self, eta: Array) -> Array:
+        """μ, or NaN and a warning for rows so unlike the training data that the link gives none."""
+        outside = (eta < self.bounds[0]) | (eta > self.bounds[1])
+        if outside.any():
+            link = type(self.link).__name__
+            warn(f"The {link} link gives no valid mean for some rows: NaN.", ShrinkageWarning)
+        return np.where(outside, np.nan, self.clipped_inverse(eta))
+
     def slope(self, eta: Array, mu: Array) -> Array:
         """dμ/dη."""
         if isinstance(self.link, links.Log):
@@ -143,6 +156,8 @@ class Family:
         return np.fmax(slope, EPS) if isinstance(self.link, links.Logit) else slope
 
     def variance(self, mu: Array) -> Array:
+        if isinstance(self.source, families.Poisson):
+            return mu
         return mu * (1 - mu) if self.support.is_binomial else self.source.variance(mu)
 
     def starting_mean(self, block: Block) -> Array:

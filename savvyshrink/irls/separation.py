@@ -14,6 +14,8 @@ from savvyshrink.moments.summary import take_moments
 
 # Any value under 1 proves that ML exists; this one leaves room for rounding.
 OVERLAP_PROOF = 0.95
+# Where ML has settled, separated rows have gains of 1 or more, and the others of almost 0.
+SEPARATED_GAIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,14 @@ def _gains(steps: Steps, point: Point) -> Callable[[Block], Array]:
     family, params, step = steps.family, point.params, point.problem.b - point.params
 
     def evaluate(block: Block) -> Array:
+        change = block.x @ step
+        # Under the canonical link, an extreme row's working residual is at least 1.
+        if family.is_canonical and np.abs(change).max() < SEPARATED_GAIN:
+            return np.zeros(len(change))
         eta = linear_predictor(block, params)
         with np.errstate(all="ignore"):
             mu = family.mean(eta)
-            gain = (block.x @ step) * family.slope(eta, mu) / (block.y - mu)
+            gain = change * family.slope(eta, mu) / (block.y - mu)
         extreme = (block.y == family.unreachable[0]) | (block.y == family.unreachable[-1])
         return np.where(extreme, gain, 0.0)
 
@@ -68,7 +74,7 @@ def _describe(steps: Steps, point: Point, start: Point) -> Separation | None:
     def overlapping(block: Block) -> tuple[Block, float]:
         rows = working(block)[0]
         assert rows.weights is not None
-        return replace(rows, weights=(gains(block) < 0.5) * rows.weights), 0.0
+        return replace(rows, weights=(gains(block) < SEPARATED_GAIN) * rows.weights), 0.0
 
     gram = point.problem.gram
     remaining = take_moments(steps.rows, overlapping).uncentred_root[:, :-1] @ gram.inverse_root

@@ -5,14 +5,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from savvyshrink.estimators.apply import Estimate
+from savvyshrink.estimators.apply import Estimate, Recipe, estimate
+from savvyshrink.estimators.table import OLS
 from savvyshrink.inference.cov_types import Errors
 from savvyshrink.inference.covariance import Covariance
 from savvyshrink.inference.risk import sensitivity
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
 from savvyshrink.moments.threads import blas_threads_for
-from savvyshrink.results.record import Choice, Fit
+from savvyshrink.results.record import Choice, Fit, Goodness
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def deferred(columns: int, work: Callable[..., T], *args: Any) -> Callable[[], T
 
 def assemble(
     problem: Problem,
-    estimate: Estimate,
+    found: Estimate,
     middle: Array | float,
     errors: Errors,
     scale: float,
@@ -40,25 +41,48 @@ def assemble(
     unbounded: Array | None = None,
     **parts: Any,
 ) -> Fit:
-    """The record of `estimate`. V has this `middle`, and a scale on `df_scale` degrees."""
-    gram, params = problem.gram, estimate.params
+    """The record of an estimate. V has this `middle`, and a scale on `df_scale` degrees."""
+    gram, params = problem.gram, found.params
     covariance = Covariance(
         gram=gram,
         middle=middle,
-        shift=params - problem.b if estimate.recipe.shrinks else np.zeros(gram.size),
+        shift=params - problem.b if found.recipe.shrinks else np.zeros(gram.size),
         unbounded=np.empty((gram.size, 0)) if unbounded is None else unbounded,
         exists=problem.df_resid > 0,
     )
     return Fit(
-        choice=Choice.of(estimate.recipe),
+        choice=Choice.of(found.recipe),
         params=params,
-        tuning=dict(estimate.shrinker.tuning),
+        tuning=dict(found.shrinker.tuning),
         covariance=covariance,
         errors=errors,
         nobs=problem.nobs,
         df_resid=problem.df_resid,
         scale=scale,
         constant=problem.constant,
-        sensitivity=deferred(gram.size, sensitivity, estimate, gram, df_scale),
+        sensitivity=deferred(gram.size, sensitivity, found, gram, df_scale),
         **parts,
+    )
+
+
+def assemble_linear(
+    problem: Problem,
+    recipe: Recipe,
+    middle: Array | float,
+    errors: Errors,
+    scale: float,
+    goodness: Callable[[Array], Goodness] | None = None,
+) -> Fit:
+    """Apply a recipe, and record it, where the unshrunk fit belongs to the same problem."""
+    found, k = estimate(problem, recipe), problem.gram.size
+    unshrunk = deferred(k, assemble_linear, problem, Recipe(OLS), middle, errors, scale, goodness)
+    return assemble(
+        problem,
+        found,
+        middle,
+        errors,
+        scale,
+        df_scale=problem.df_resid,
+        goodness=goodness and deferred(k, goodness, found.params),
+        unshrunk=unshrunk if recipe.shrinks else None,
     )

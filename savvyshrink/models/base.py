@@ -1,6 +1,5 @@
 """What all models share: their data, statsmodels' attributes, and their stored form."""
 
-from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +14,17 @@ from savvyshrink.results.base import ShrinkageResults
 FORMAT_VERSION = 1
 
 _KINDS: dict[str, type["ShrinkageModel"]] = {}
+
+
+class _Data:
+    def __init__(self, dataset: Dataset) -> None:
+        self.xnames = self.param_names = self.cov_names = list(dataset.names)
+        self.ynames, self._dataset = dataset.response, dataset
+
+    @property
+    def model_spec(self) -> Any:
+        """patsy's `DesignInfo` of a formula's right-hand side, or None."""
+        return self._dataset.design_info
 
 
 class ShrinkageModel(Model):
@@ -43,12 +53,9 @@ class ShrinkageModel(Model):
         return self.dataset.formula
 
     @property
-    def data(self) -> SimpleNamespace:
-        """The names, where statsmodels looks for them."""
-        names = list(self.dataset.names)
-        return SimpleNamespace(
-            xnames=names, param_names=names, cov_names=names, ynames=self.dataset.response
-        )
+    def data(self) -> "_Data":
+        """The names and design, where statsmodels keeps them."""
+        return _Data(self.dataset)
 
     @property
     def endog(self) -> Array:

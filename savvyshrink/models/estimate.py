@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from savvyshrink.estimators.apply import Recipe, estimate
 from savvyshrink.estimators.table import OLS, find_method
 from savvyshrink.inference.cov_types import Errors
-from savvyshrink.models.assembly import assemble, deferred
+from savvyshrink.models.assembly import assemble_linear
 from savvyshrink.models.base import ShrinkageModel
 from savvyshrink.models.cross_products import name_columns, read_pair
 from savvyshrink.models.options import make_recipe
 from savvyshrink.moments.given import from_estimate
 from savvyshrink.results.base import ShrinkageResults
-from savvyshrink.results.record import Fit
 
 INTERCEPT_NAMES = ("Intercept", "intercept", "const")
 
@@ -78,18 +76,7 @@ def shrink(
     intercept = found[0] if found else None
     model = ShrunkEstimate._of(name_columns(labels, len(params), intercept))
     problem = from_estimate(params, cov, intercept)
-
-    def record(recipe: Recipe) -> Fit:
-        return assemble(
-            problem,
-            estimate(problem, recipe),
-            middle=1.0,
-            errors=Errors("nonrobust", use_t=False, df=math.inf),
-            scale=1.0,
-            df_scale=math.inf,
-            unshrunk=deferred(len(params), record, Recipe(OLS)) if recipe.shrinks else None,
-        )
-
     chosen = find_method(method, OLS)
     recipe = make_recipe(model.dataset, chosen, options, keep, target, standardize, shrink)
-    return ShrinkageResults(model, record(recipe))
+    errors = Errors("nonrobust", use_t=False, df=math.inf)
+    return ShrinkageResults(model, assemble_linear(problem, recipe, 1.0, errors, scale=1.0))

@@ -179,7 +179,10 @@ class ShrinkageGLM(RegressionModel):
             if failure := FAILURES.get(record.iteration.stop_reason):
                 warn(failure.format(steps=len(record.iteration.deviances)), ConvergenceWarning)
             if record.iteration.separating:
-                warn(describe_separation(record.iteration.separating), SeparationWarning)
+                warn(
+                    describe_separation(record.iteration.separating, recipe.method.name),
+                    SeparationWarning,
+                )
             return ShrinkageGLMResults(model, record)
 
         return fit

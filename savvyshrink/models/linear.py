@@ -10,12 +10,12 @@ import numpy as np
 import patsy
 
 from savvyshrink import design
-from savvyshrink.estimators.apply import Recipe, estimate, noise_variance
+from savvyshrink.estimators.apply import Recipe, noise_variance
 from savvyshrink.estimators.table import OLS, find_method
 from savvyshrink.inference.cov_types import CovType, Errors, robust_filling
 from savvyshrink.inference.sandwich import Sandwich
 from savvyshrink.irls.support import REAL_LINE
-from savvyshrink.models.assembly import assemble, deferred
+from savvyshrink.models.assembly import assemble_linear
 from savvyshrink.models.cross_products import read_cross_products
 from savvyshrink.models.options import make_recipe, refuse_unknown
 from savvyshrink.models.regression import RegressionModel
@@ -24,7 +24,7 @@ from savvyshrink.moments.problem import Problem, pose
 from savvyshrink.moments.rows import Table, sum_blocks
 from savvyshrink.moments.summary import Moments, take_moments
 from savvyshrink.results.linear import ShrinkageOLSResults
-from savvyshrink.results.record import Fit, Goodness, to_state
+from savvyshrink.results.record import Goodness, to_state
 
 
 class ShrinkageOLS(RegressionModel):
@@ -187,7 +187,7 @@ class ShrinkageOLS(RegressionModel):
         model = self if grouped.dataset.n_missing == self.dataset.n_missing else grouped
         _, problem = model._read(any(recipe.method.needs_quartic for recipe in recipes))
         model._warn_if_collinear(problem.gram, problem.df_resid)
-        k, scale = problem.gram.size, noise_variance(problem)
+        scale = noise_variance(problem)
         middle: Array | float = scale
         errors = Errors(cov.name, cov.use_t, problem.df_resid)
         if cov.is_robust and problem.df_resid > 0:
@@ -195,20 +195,11 @@ class ShrinkageOLS(RegressionModel):
             grouped.dataset.check_unchanged()
             middle, errors = robust_filling(cov, Sandwich(problem, rows))
 
-        def record(recipe: Recipe) -> Fit:
-            found = estimate(problem, recipe)
-            return assemble(
-                problem,
-                found,
-                middle,
-                errors,
-                scale,
-                df_scale=problem.df_resid,
-                goodness=deferred(k, model._goodness, found.params),
-                unshrunk=deferred(k, record, Recipe(OLS)) if recipe.shrinks else None,
-            )
+        def fit(recipe: Recipe) -> ShrinkageOLSResults:
+            record = assemble_linear(problem, recipe, middle, errors, scale, model._goodness)
+            return ShrinkageOLSResults(model, record)
 
-        return lambda recipe: ShrinkageOLSResults(model, record(recipe))
+        return fit
 
     def _goodness(self, params: Array) -> Goodness:
         moments, problem = self._read()

@@ -14,7 +14,7 @@ from savvyshrink.moments.threads import in_shares
 T = TypeVar("T")
 
 # A block should stay in cache, yet be tall enough for BLAS to run at full speed.
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 2**19
 MIN_BLOCK_ROWS = 1024
 MAX_BLOCK_ROWS = 2**15
 
@@ -119,6 +119,8 @@ class Table:
 
     def fold(self, read: Callable[[slice], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """Merge what `read` gives for each slice, on several threads."""
+        if len(self.y) <= self.x.block_rows:
+            return read(slice(0, len(self.y)))
         shares = in_shares(lambda share: reduce(merge, map(read, share)), self.slices())
         return reduce(merge, shares)
 

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from savvyshrink.moments.augment import augment, origin
 from savvyshrink.moments.cholesky import PartialRoot, partial_root, solve_triangle
 from savvyshrink.moments.matrices import (
     Array,
     BlockMatrix,
-    Split,
     cross_products,
     premultiply,
     squared_norms,
@@ -96,13 +96,13 @@ def quartic_sum(block: Block) -> float:
 
 def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: float) -> Moments:
     n, k = table.x.shape
-    shift = _first_row(table, with_response=reweigh is None)
+    shift = origin(table, with_response=reweigh is None)
 
     def read(rows: slice) -> tuple[BlockMatrix, Array]:
         block = table.block(rows)
         block, loss = reweigh(block) if reweigh else (block, 0.0)
         totals = np.array([block.nobs, loss, quartic_sum(block) if quartic else 0.0])
-        return _augment(block, shift), totals
+        return augment(block, shift), totals
 
     def multiply(rows: slice) -> tuple[Array, Array]:
         z, totals = read(rows)
@@ -126,36 +126,6 @@ def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: floa
             pivots = np.array([column - 1 for column in partial.strong if 0 < column <= k], int)
     nobs, loss, fourth = totals.tolist()
     return from_root(root, nobs, shift, pivots, fourth if quartic else None, loss)
-
-
-def _first_row(table: Table, with_response: bool) -> Array:
-    """Subtracting any one row removes large origins, and makes constant columns exactly zero."""
-    x, shift = table.x.block(slice(1)), np.zeros(table.x.shape[1] + 1)
-    if isinstance(x, Split):
-        shift[x.dense_columns] = x.dense[0]
-    else:
-        shift[:-1] = x[0]
-    shift[-1] = table.y[0] if with_response else 0.0
-    return shift
-
-
-def _augment(block: Block, shift: Array) -> BlockMatrix:
-    """``[1, x − shift, y − shift]``, times the root of the weights."""
-    x, weights = block.x, block.total_weights
-    roots = None if weights is None else np.sqrt(weights)[:, None]
-    dense, at = (x.dense, x.dense_columns) if isinstance(x, Split) else (x, slice(-1))
-    by_rows = dense.strides[0] > dense.strides[1]
-    z = np.empty((len(dense), dense.shape[1] + 2), order="C" if by_rows else "F")
-    z[:, 0] = 1.0
-    np.subtract(dense, shift[at], out=z[:, 1:-1])
-    z[:, -1] = block.y - shift[-1]
-    if roots is not None:
-        z *= roots
-    if not isinstance(x, Split):
-        return z
-    positions = np.concatenate([[0], x.dense_columns + 1, [x.width + 1]])
-    values = x.values if roots is None else x.values * roots
-    return Split(z, positions, x.columns + 1, values, x.width + 2)
 
 
 def _centre_rows(z: Array) -> Array:

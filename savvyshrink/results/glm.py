@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from savvyshrink.errors import ShrinkageWarning, listing, unknown, warn
+from savvyshrink.errors import listing, unknown
 from savvyshrink.irls.families import Family, linear_predictor
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.rows import Block
@@ -25,12 +25,13 @@ FAILURES = {
 }
 
 
-def describe_separation(terms: tuple[str, ...]) -> str:
+def describe_separation(terms: tuple[str, ...], method: str) -> str:
     """Name the terms that predict some responses perfectly."""
+    otherwise = "" if method == "auto" else " Or use method='auto', whose estimates are finite."
     return (
         f"Separation: some responses are predicted perfectly by {listing(terms)}, so the ML "
         "estimate is infinite and the intervals that involve it are in effect unbounded. "
-        "method='auto' gives finite estimates; or merge the levels, or drop the term."
+        f"For useful intervals, merge the levels or drop the term.{otherwise}"
     )
 
 
@@ -134,7 +135,7 @@ class ShrinkageGLMResults(RegressionResults):
 
         def evaluate(block: Block) -> Array:
             eta = linear_predictor(block, params)
-            return eta if on_link else _valid_mean(family, eta)
+            return eta if on_link else family.predict(eta)
 
         return self._per_row(evaluate, exog, offset=offset, exposure=exposure)
 
@@ -181,7 +182,7 @@ class ShrinkageGLMResults(RegressionResults):
         if self.stop_reason in FAILURES:
             yield FAILURES[self.stop_reason].format(steps=len(self._iteration.deviances))
         if self._iteration.separating:
-            yield describe_separation(self._iteration.separating)
+            yield describe_separation(self._iteration.separating, self.method)
         yield from super()._notes()
 
 
@@ -195,26 +196,12 @@ def _is_link(which: str) -> bool:
     return which != "mean"
 
 
-def _inverse_link(family: Family, eta: Array) -> Array:
-    with np.errstate(over="ignore", divide="ignore"):
-        return family.link.inverse(np.clip(eta, *family.bounds))
-
-
-def _valid_mean(family: Family, eta: Array) -> Array:
-    """μ, or NaN and a warning for rows so far from the training data that the link gives none."""
-    outside = (eta < family.bounds[0]) | (eta > family.bounds[1])
-    if outside.any():
-        link = type(family.link).__name__
-        warn(f"The {link} link gives no valid mean for some rows, which get NaN.", ShrinkageWarning)
-    return np.where(outside, np.nan, _inverse_link(family, eta))
-
-
 def _describe_mean(
     family: Family, eta: Array, variance: Array, noise: Array, critical: float
 ) -> dict[str, Array]:
     on_link = describe_link(eta, variance, noise, critical)
-    ends = [_inverse_link(family, on_link[f"mean_ci_{end}"]) for end in ("lower", "upper")]
-    mu = _valid_mean(family, eta)
+    ends = [family.clipped_inverse(on_link[f"mean_ci_{end}"]) for end in ("lower", "upper")]
+    mu = family.predict(eta)
     with np.errstate(all="ignore"):
         errors = np.abs(family.slope(eta, mu)) * on_link["mean_se"]
     limits = {"mean_ci_lower": np.minimum(*ends), "mean_ci_upper": np.maximum(*ends)}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from scipy import special
 
 from savvyshrink.moments.matrices import Array
@@ -26,13 +25,6 @@ class ShrinkageOLSResults(RegressionResults):
     def ssr(self) -> float:
         """The weighted residual sum of squares at `params`."""
         return self.deviance
-
-    @property
-    def rsquared_adj(self) -> float:
-        """``1 − (1 − R²)(n − 1)/(n − edf)``, with n for n − 1 if there is no constant."""
-        if self.nobs <= self.edf:
-            return np.nan
-        return 1 - (1 - self.rsquared) * (self.nobs - self.k_constant) / (self.nobs - self.edf)
 
     @property
     def fvalue(self) -> float:

@@ -51,6 +51,13 @@ class RegressionResults(ShrinkageResults):
         return 1 - self.deviance / self.null_deviance
 
     @property
+    def rsquared_adj(self) -> float:
+        """``1 − (1 − R²)(n − 1)/(n − edf)``, with n for n − 1 if there is no constant."""
+        if self.nobs <= self.edf:
+            return np.nan
+        return 1 - (1 - self.rsquared) * (self.nobs - self.k_constant) / (self.nobs - self.edf)
+
+    @property
     def llf(self) -> float:
         """The log-likelihood at `params`."""
         return self._goodness.llf

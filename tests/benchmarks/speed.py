@@ -1,10 +1,11 @@
-"""Time whole fits beside the peers': python tests/benchmarks/speed.py [word in a row's name].
+"""Time whole fits beside the peers': python tests/benchmarks/speed.py [pattern of rows' names].
 
 Our time covers the model, the fit and the standard errors, at the default thread settings. Each
 peer gets its better thread count, and must agree with our unshrunk fit.
 """
 
 import os
+import re
 import sys
 import warnings
 from functools import partial
@@ -31,7 +32,7 @@ def with_errors(res):
 
 def race(name, make_model, methods, peers):
     """Print a line per method. A peer is (fit, the function from its fit to means, tolerance)."""
-    if len(sys.argv) > 1 and sys.argv[1] not in name:
+    if len(sys.argv) > 1 and not re.search(sys.argv[1], name):
         return
     means = np.asarray(make_model().fit("OLS").fittedvalues)
     times = {}

@@ -9,11 +9,12 @@ NUMBERS = [f"x{j}" for j in range(10)]
 TERMS = " + ".join([*NUMBERS, "region", "sector", "grade"])
 
 
-def best_time(call, budget=1.5):
+def best_time(call, budget=1.0):
     """The shortest of as many runs as fit in `budget` seconds, and the last answer."""
     time.sleep(0.2)  # Lets the previous library's idle BLAS threads stop spinning.
     times = []
-    while sum(times) < budget or (len(times) < 3 and sum(times) < 4 * budget):
+    # The first run may include compiling, so only a very slow call goes without a second.
+    while sum(times[1:]) < budget and sum(times) < 15:
         start = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - start)
