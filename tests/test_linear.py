@@ -93,14 +93,15 @@ def test_tiny_residuals_are_measured_not_subtracted(n):
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC3", "cluster"])
-def test_a_factor_with_many_levels(cov_type):
-    df = survey(3000).assign(g=lambda d: d.index % 150)
+@pytest.mark.parametrize(("n", "terms"), [(3000, "C(g) + C(year):x1"), (40_000, "C(g) + C(year)")])
+def test_factors_with_many_levels(cov_type, n, terms):
+    df, formula = survey(n).assign(g=lambda d: d.index % 40), f"y ~ x1 + x2 + {terms}"
     options = {
         "cov_type": cov_type,
         "cov_kwds": {"groups": df.firm} if cov_type == "cluster" else None,
     }
-    ours = ss.ShrinkageOLS.from_formula(FORMULA, df, weights="w").fit("OLS", **options)
-    theirs = smf.wls(FORMULA, df, weights=df.w).fit(**options)
+    ours = ss.ShrinkageOLS.from_formula(formula, df, weights="w").fit("OLS", **options)
+    theirs = smf.wls(formula, df, weights=df.w).fit(**options)
     assert_close(ours.params, theirs.params)
     assert_close(ours.bse, theirs.bse)
     assert_close(ours.get_prediction().se_mean, theirs.get_prediction().se_mean)

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from savvyshrink.design.layout import Coding, Layout, Subterm, width
-from savvyshrink.moments.matrices import Array, BlockMatrix, Split
+from savvyshrink.moments.matrices import Array, BlockMatrix, Patterns, Split
 from savvyshrink.moments.rows import block_rows
 
-# With fewer dummies than this in a subterm, dense products beat sparse ones.
+# A subterm with fewer dummies than this is quicker dense, unless it can share patterns.
 MIN_SPLIT_DUMMIES = 20
+# Factors share patterns, one for each combination of their levels, if these are this few, and
+# if there are enough dummies and rows for that to pay.
+MAX_PATTERNS, MIN_SHARED_DUMMIES, MIN_SHARED_ROWS = 4096, 8, 20_000
 
 
 class FormulaMatrix:
@@ -19,15 +22,22 @@ class FormulaMatrix:
 
     def __init__(self, layout: Layout, values: dict[str, Array], n_rows: int) -> None:
         self.values = values
-        self._dense: list[_Placed] = []
-        self._sparse: list[_Placed] = []
-        start = 0
+        placed, start = [], 0
         for subterm in layout.flat:
-            is_wide = _dummies(subterm) >= MIN_SPLIT_DUMMIES
-            (self._sparse if is_wide else self._dense).append(_Placed(subterm, start))
+            placed.append(_Placed(subterm, start))
             start += width(subterm)
         self.shape = (n_rows, start)
+        shared = _sharing_patterns(placed) if n_rows >= MIN_SHARED_ROWS else []
+        self._sparse = shared or [p for p in placed if _dummies(p.subterm) >= MIN_SPLIT_DUMMIES]
+        self._dense = [p for p in placed if not any(p is each for each in self._sparse)]
         self._dense_columns = np.array([j for each in self._dense for j in each.columns], dtype=int)
+        self._levels = _level_counts(shared)
+        self._shared: Patterns | None = None
+        if shared:
+            every = np.indices(tuple(self._levels.values())).reshape(len(self._levels), -1)
+            self._shared = self._patterns(
+                dict(zip(self._levels, every, strict=True)), every.shape[1]
+            )
 
     @property
     def block_rows(self) -> int:
@@ -49,10 +59,16 @@ class FormulaMatrix:
             start += len(each.columns)
         if not self._sparse:
             return dense.T
+        codes = np.zeros(n, dtype=np.int32) if self._shared else np.arange(n, dtype=np.int32)
+        for factor, count in self._levels.items():
+            codes *= count
+            codes += values[factor]
+        patterns = self._shared or self._patterns(values, n)
+        return Split(dense.T, self._dense_columns, patterns, codes, np.ones(n))
+
+    def _patterns(self, values: dict[str, Array], n: int) -> Patterns:
         columns, entries = zip(*(_entries(each, values, n) for each in self._sparse), strict=True)
-        return Split(
-            dense.T, self._dense_columns, _by_row(columns), _by_row(entries), self.shape[1]
-        )
+        return Patterns(_by_row(columns), _by_row(entries), self.shape[1])
 
 
 @dataclass(frozen=True)
@@ -68,6 +84,25 @@ class _Placed:
 def _dummies(subterm: Subterm) -> int:
     """Among how many columns each row's entry picks one."""
     return math.prod(coding.width for coding in subterm if coding.is_one_hot)
+
+
+def _level_counts(placed: list[_Placed]) -> dict[str, int]:
+    codings = (coding for each in placed for coding in each.subterm)
+    return {
+        coding.factor: len(coding.contrast) for coding in codings if coding.contrast is not None
+    }
+
+
+def _sharing_patterns(placed: list[_Placed]) -> list[_Placed]:
+    """The subterms of plain dummies that fit in one table of patterns, if all the wide ones do."""
+    chosen: list[_Placed] = []
+    for each in sorted(placed, key=lambda each: -_dummies(each.subterm)):
+        is_plain = each.subterm and all(coding.is_one_hot for coding in each.subterm)
+        if is_plain and math.prod(_level_counts([*chosen, each]).values()) <= MAX_PATTERNS:
+            chosen.append(each)
+        elif _dummies(each.subterm) >= MIN_SPLIT_DUMMIES:
+            return []
+    return chosen if sum(len(each.columns) for each in chosen) >= MIN_SHARED_DUMMIES else []
 
 
 def _expand(coding: Coding, values: Array) -> Array:

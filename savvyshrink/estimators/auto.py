@@ -5,16 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from savvyshrink.estimators.eigenbasis import Eigenbasis, diagonalise
 from savvyshrink.estimators.evidence import Components, Priors, make_components, weigh_priors
 from savvyshrink.estimators.features import Features, make_features
 from savvyshrink.estimators.relevance import Relevance, judge_relevance
 from savvyshrink.estimators.shrinker import Shrinker, unchanged
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
+from savvyshrink.moments.spectrum import Spectrum, diagonalise
 
 # Residuals under this share of the explained sum of squares are rounding: the fit is exact.
 EXACT = 1e-24
+# Eigenvalues under this share of the largest are rounding, and may have come out negative.
+EIGENVALUE_FLOOR = 1e-15
 
 
 def auto(problem: Problem) -> Shrinker:
@@ -35,8 +37,9 @@ def auto(problem: Problem) -> Shrinker:
     features = make_features(problem.gram, problem.terms)
     relevance = judge_relevance(problem, features, effects)
     weighted = features.root * np.sqrt(relevance.variances)
-    basis = diagonalise(weighted @ weighted.T)
-    components = make_components(problem, basis.into(effects[:, None])[:, 0], basis.values)
+    basis = diagonalise(weighted @ weighted.T, len(weighted))
+    values = np.maximum(basis.values, EIGENVALUE_FLOOR * basis.values[0])
+    components = make_components(problem, basis.into(effects), values)
     priors = weigh_priors(problem, components)
     posterior = Posterior(problem, features, relevance, basis, components, priors)
     tuning = {"shrinkage": float(posterior.removed.mean())}
@@ -50,7 +53,7 @@ class Posterior:
     problem: Problem
     features: Features
     relevance: Relevance
-    basis: Eigenbasis
+    basis: Spectrum
     components: Components
     priors: Priors
 

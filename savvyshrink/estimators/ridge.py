@@ -87,8 +87,8 @@ def shrinkage_ridge(problem: Problem, *, rho: float | None = None) -> Shrinker:
 
 def _search(problem: Problem, removed: Shares, criterion: Criterion) -> tuple[float, LinearMap]:
     """The log penalty that minimises the criterion, and the feedback through it."""
-    values, vectors = problem.gram.spectrum.values, problem.gram.spectrum.vectors
-    g = problem.b @ vectors
+    spectrum = problem.gram.spectrum
+    values, g = spectrum.values, spectrum.into(problem.b)
 
     def value(t: Array) -> Array:
         constant, weights = criterion(t)
@@ -109,7 +109,7 @@ def _search(problem: Problem, removed: Shares, criterion: Criterion) -> tuple[fl
     if curvature <= 0:
         return t, no_feedback
     gradient = -2 * g * _derivative(lambda at: criterion(at)[1], t) / curvature
-    return t, rank_one(-vectors @ (_derivative(removed, t) * g), vectors @ gradient)
+    return t, rank_one(-spectrum.out_of(_derivative(removed, t) * g), spectrum.out_of(gradient))
 
 
 def _derivative(function: Callable[[Array], Array], t: float) -> Array:

@@ -69,8 +69,7 @@ def generalised_slab(
 def _eigenvector_slabs(problem: Problem) -> Shrinker:
     """Each block of m tied eigenvalues keeps ``‖g‖² / (‖g‖² + m s²/λ)`` of its ``g = U'b``."""
     spectrum = problem.gram.spectrum
-    values, vectors = spectrum.values, spectrum.vectors
-    g = problem.b @ vectors
+    values, g = spectrum.values, spectrum.into(problem.b)
     is_tied = values[1:] > (1 - TIE_GAP) * values[:-1]
 
     def by_block(each: Array) -> Array:
@@ -85,7 +84,7 @@ def _eigenvector_slabs(problem: Problem) -> Shrinker:
 
     def feedback(v: Array) -> Array:
         slopes = 2 * factors * (1 - factors) * reciprocal(signal) * g
-        return vectors @ (slopes[:, None] * by_block(g[:, None] * (vectors.T @ v)))
+        return spectrum.out_of(slopes[:, None] * by_block(g[:, None] * spectrum.into(v)))
 
     return Shrinker(spectrum.remove(1 - factors), feedback, {"factors": factors})
 

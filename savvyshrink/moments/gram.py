@@ -10,23 +10,12 @@ from scipy.linalg import lapack
 
 from savvyshrink.moments.cholesky import solve_triangle
 from savvyshrink.moments.matrices import Array, squared_norms
+from savvyshrink.moments.spectrum import Spectrum, diagonalise, from_root
 
 # Σ's own eigenvalues have nine good digits down to this fraction of the largest.
 EIGENVALUE_FLOOR = 1e-7
 # A column takes part in a dependency if it carries this share of it.
 ALIAS_FLOOR = 1e-7
-
-
-@dataclass(frozen=True)
-class Spectrum:
-    """The nonzero eigenvalues of Σ, largest first, and their eigenvectors as columns."""
-
-    values: Array
-    vectors: Array
-
-    def remove(self, shares: Array) -> Callable[[Array], Array]:
-        """The map that takes away these shares of the components along the eigenvectors."""
-        return lambda v: v - self.vectors @ (shares[:, None] * (self.vectors.T @ v))
 
 
 @dataclass(frozen=True)
@@ -92,15 +81,16 @@ class Gram:
 
     @cached_property
     def spectrum(self) -> Spectrum:
-        if 0 < self.size <= 2 * self.rank:
-            values, vectors = np.linalg.eigh(self.matrix)
-            values, vectors = values[::-1][: self.rank], vectors[:, ::-1][:, : self.rank]
-            if values[-1] > EIGENVALUE_FLOOR * values[0]:
-                return Spectrum(values, np.ascontiguousarray(vectors))
-        # Pivoting grades the root, whose SVD then resolves the small eigenvalues too.
-        graded, pivots = linalg.qr(self.root, mode="r", pivoting=True)
-        left, singular, _ = linalg.svd(graded.T, full_matrices=False)
-        return Spectrum(singular**2, left[np.argsort(pivots)])
+        if self.size <= 2 * self.rank:
+            found = diagonalise(self.matrix, self.rank)
+        else:
+            # The rows' side is smaller, and has the same nonzero eigenvalues.
+            dual = diagonalise(self.root @ self.root.T, self.rank)
+            lengths = np.sqrt(np.maximum(dual.values, EIGENVALUE_FLOOR * dual.values[0]))
+            found = Spectrum(dual.values, self.root.T @ (dual.vectors / lengths))
+        if found.values[-1] > EIGENVALUE_FLOOR * found.values[0]:
+            return found
+        return from_root(self.root)
 
     @cached_property
     def aliases(self) -> Array:
@@ -145,8 +135,8 @@ class Gram:
     def ridge_solver(self, alpha: float) -> Callable[[Array], Array]:
         """The map ``v → (Σ + αI)⁻¹ v``, for v in the identified subspace."""
         if not self.full_rank:
-            values, vectors = self.spectrum.values, self.spectrum.vectors
-            return lambda v: vectors @ (vectors.T @ v / (values + alpha)[:, None])
+            spectrum = self.spectrum
+            return lambda v: spectrum.out_of(spectrum.into(v) / (spectrum.values + alpha)[:, None])
         triangle = add_rows(self.triangle, np.sqrt(alpha) * np.eye(self.size), self.size)
 
         def solve(v: Array) -> Array:

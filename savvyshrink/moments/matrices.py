@@ -13,8 +13,32 @@ Array: TypeAlias = NDArray[Any]
 
 
 @dataclass(frozen=True)
+class Patterns:
+    """Distinct rows of dummies: pattern c holds ``values[c, j]`` in column ``columns[c, j]``.
+
+    A reference level is a zero, in any of that factor's columns.
+    """
+
+    columns: Array
+    values: Array
+    width: int
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        count, q = self.columns.shape
+        starts = np.arange(0, count * q + 1, q, dtype=self.columns.dtype)
+        entries = self.values.ravel(), self.columns.ravel(), starts
+        return sparse.csr_array(entries, (count, self.width))
+
+    @cached_property
+    def padded(self) -> "Patterns":
+        """With an empty column added at each end."""
+        return Patterns(self.columns + 1, self.values, self.width + 2)
+
+
+@dataclass(frozen=True)
 class Split:
-    """Rows whose many dummy columns are held by position, so that zeros cost nothing.
+    """Rows whose dummies are held as patterns, so that zeros and repeats cost nothing.
 
     Attributes
     ----------
@@ -22,36 +46,39 @@ class Split:
         The ordinary columns.
     dense_columns : ndarray of int, (p,)
         Where they stand among all the columns.
-    columns, values : ndarray, (n, q)
-        Row i holds ``values[i, j]`` in column ``columns[i, j]``. A row at a reference level
-        holds a zero, in any of that factor's columns.
-    width : int
-        The number of columns in all.
+    patterns : Patterns
+    codes, scales : ndarray, (n,)
+        Row i's dummies are pattern ``codes[i]``, times ``scales[i]``.
     """
 
     dense: Array
     dense_columns: Array
-    columns: Array
-    values: Array
-    width: int
+    patterns: Patterns
+    codes: Array
+    scales: Array
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.dense), self.width
+        return len(self.dense), self.patterns.width
 
-    @cached_property
-    def dummies(self) -> sparse.csr_array:
-        n, q = self.columns.shape
-        starts = np.arange(0, n * q + 1, q, dtype=self.columns.dtype)
-        return sparse.csr_array((self.values.ravel(), self.columns.ravel(), starts), self.shape)
+    @property
+    def membership(self) -> sparse.csr_array:
+        """The matrix that takes the patterns to the rows' dummies."""
+        n = len(self.codes)
+        entries = self.scales, self.codes, np.arange(n + 1, dtype=self.codes.dtype)
+        return sparse.csr_array(entries, (n, len(self.patterns.columns)))
 
     def __getitem__(self, rows: slice) -> "Split":
         return replace(
-            self, dense=self.dense[rows], columns=self.columns[rows], values=self.values[rows]
+            self, dense=self.dense[rows], codes=self.codes[rows], scales=self.scales[rows]
         )
 
     def __matmul__(self, other: Array) -> Array:
-        return self.dense @ other[self.dense_columns] + self.dummies @ other
+        return self.dense @ other[self.dense_columns] + self.dummies_times(other)
+
+    def dummies_times(self, other: Array) -> Array:
+        """The part of ``self @ other`` that comes from the dummies."""
+        return ((self.patterns.matrix @ other).take(self.codes, axis=0).T * self.scales).T
 
 
 BlockMatrix: TypeAlias = Array | Split
@@ -61,7 +88,7 @@ def to_dense(x: BlockMatrix) -> Array:
     """Write out every column."""
     if not isinstance(x, Split):
         return x
-    full = x.dummies.toarray()
+    full = (x.membership @ x.patterns.matrix).toarray()
     full[:, x.dense_columns] = x.dense
     return full
 
@@ -70,7 +97,7 @@ def premultiply(left: Array | sparse.sparray, x: BlockMatrix) -> Array:
     """``left @ x``."""
     if not isinstance(x, Split):
         return left @ x
-    product = left @ x.dummies
+    product = left @ x.membership @ x.patterns.matrix
     product = product.toarray() if sparse.issparse(product) else product
     product[:, x.dense_columns] = left @ x.dense
     return product
@@ -80,7 +107,10 @@ def cross_products(x: BlockMatrix) -> Array:
     """``x'x``."""
     if not isinstance(x, Split):
         return x.T @ x
-    product = (x.dummies.T @ x.dummies).toarray()
+    patterns = x.patterns.matrix
+    totals = np.bincount(x.codes, x.scales**2, minlength=patterns.shape[0])
+    weighted = replace(x.patterns, values=x.patterns.values * totals[:, None]).matrix
+    product = (patterns.T @ weighted).toarray()
     strip = premultiply(x.dense.T, x)
     product[x.dense_columns] = strip
     product[:, x.dense_columns] = strip.T
@@ -90,7 +120,7 @@ def cross_products(x: BlockMatrix) -> Array:
 def squared_norms(x: BlockMatrix) -> Array:
     """``‖x_i‖²`` for each row."""
     if isinstance(x, Split):
-        return squared_norms(x.dense) + squared_norms(x.values)
+        return squared_norms(x.dense) + squared_norms(x.patterns.values)[x.codes] * x.scales**2
     return np.einsum("ij,ij->i", x, x)
 
 
@@ -107,8 +137,9 @@ def quadratic_form(outer: Array, inner: Array | float = 1.0) -> Callable[[BlockM
             half = x @ outer
             return np.einsum("ij,ij->i", np.dot(half, inner), half)
         strip = whole()[:, x.dense_columns]
-        pairs = whole()[x.columns[:, :, None], x.columns[:, None, :]]
-        with_dense = np.einsum("ij,ij->i", x @ strip + x.dummies @ strip, x.dense)
-        return with_dense + np.einsum("ia,iab,ib->i", x.values, pairs, x.values)
+        with_dense = np.einsum("ij,ij->i", x @ strip + x.dummies_times(strip), x.dense)
+        columns, values = x.patterns.columns, x.patterns.values
+        pairs = whole()[columns[:, :, None], columns[:, None, :]]
+        return with_dense + np.einsum("ca,cab,cb->c", values, pairs, values)[x.codes] * x.scales**2
 
     return evaluate

@@ -112,9 +112,9 @@ class Table:
         )
 
     def slices(self) -> list[slice]:
-        """Blocks of about equal size; an empty table has one, with no rows."""
-        n = len(self.y)
-        count = max(-(-n // self.x.block_rows), 1)
+        """One block, or an even number of equal ones, so that threads get equal shares."""
+        n, height = len(self.y), self.x.block_rows
+        count = 1 if n <= height else 2 * -(-n // (2 * height))
         return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
     def fold(self, read: Callable[[slice], T], merge: Callable[[T, T], T] = operator.add) -> T:
