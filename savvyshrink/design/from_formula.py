@@ -18,6 +18,10 @@ from savvyshrink.design.samples import InMemory, Partitioned
 from savvyshrink.design.sides import Side, Sides, read_groups
 from savvyshrink.design.source import Source, is_partitioned, open_table
 from savvyshrink.irls.support import Support
+from savvyshrink.moments.threads import in_parallel
+
+# From here on, hashing text columns side by side saves more than the threads cost.
+MIN_THREADED_ROWS = 100_000
 
 
 def from_formula(
@@ -47,12 +51,16 @@ def _from_memory(
     source = open_table(data).subset(subset)
     formula = BoundFormula.bind(text, source.columns, source.size, env)
     variables, offset_columns = formula.variables, sides.offset_columns()
-    readings = {
-        name: source.aligned(formula.outside[name], f"the variable {name!r}")
-        if name in formula.outside
-        else source.column(name)
-        for name in variables
-    }
+
+    def read(name: Any) -> Reading:
+        if name in formula.outside:
+            return source.aligned(formula.outside[name], f"the variable {name!r}")
+        return source.column(name)
+
+    columns = (
+        in_parallel(read, variables) if source.size > MIN_THREADED_ROWS else map(read, variables)
+    )
+    readings = dict(zip(variables, columns, strict=True))
     clean, loan = secure(training_batch(source, readings | sides.read(source), missing), variables)
     return _learn_in_memory(formula, clean, support, loan, offset_columns)
 

@@ -31,9 +31,20 @@ class Patterns:
         return sparse.csr_array(entries, (count, self.width))
 
     @cached_property
+    def transposed(self) -> sparse.csc_array:
+        return self.matrix.T
+
+    @cached_property
     def padded(self) -> "Patterns":
         """With an empty column added at each end."""
         return Patterns(self.columns + 1, self.values, self.width + 2)
+
+    def cross_products(self, weights: Array) -> Array:
+        """The weighted sum of the patterns' outer products."""
+        k, columns, values = self.width, self.columns.T.astype(np.intp), self.values.T
+        cells = columns[:, None] * k + columns
+        products = (values * weights)[:, None] * values
+        return np.bincount(cells.ravel(), products.ravel(), minlength=k * k).reshape(k, k)
 
 
 @dataclass(frozen=True)
@@ -62,11 +73,11 @@ class Split:
         return len(self.dense), self.patterns.width
 
     @property
-    def membership(self) -> sparse.csr_array:
-        """The matrix that takes the patterns to the rows' dummies."""
+    def members(self) -> sparse.csc_array:
+        """For each pattern, the scales of the rows that have it."""
         n = len(self.codes)
         entries = self.scales, self.codes, np.arange(n + 1, dtype=self.codes.dtype)
-        return sparse.csr_array(entries, (n, len(self.patterns.columns)))
+        return sparse.csc_array(entries, (len(self.patterns.columns), n))
 
     def __getitem__(self, rows: slice) -> "Split":
         return replace(
@@ -88,7 +99,7 @@ def to_dense(x: BlockMatrix) -> Array:
     """Write out every column."""
     if not isinstance(x, Split):
         return x
-    full = (x.membership @ x.patterns.matrix).toarray()
+    full = (x.members.T @ x.patterns.matrix).toarray()
     full[:, x.dense_columns] = x.dense
     return full
 
@@ -97,7 +108,7 @@ def premultiply(left: Array | sparse.sparray, x: BlockMatrix) -> Array:
     """``left @ x``."""
     if not isinstance(x, Split):
         return left @ x
-    product = left @ x.membership @ x.patterns.matrix
+    product = (x.patterns.transposed @ (x.members @ left.T)).T
     product = product.toarray() if sparse.issparse(product) else product
     product[:, x.dense_columns] = left @ x.dense
     return product
@@ -107,10 +118,8 @@ def cross_products(x: BlockMatrix) -> Array:
     """``x'x``."""
     if not isinstance(x, Split):
         return x.T @ x
-    patterns = x.patterns.matrix
-    totals = np.bincount(x.codes, x.scales**2, minlength=patterns.shape[0])
-    weighted = replace(x.patterns, values=x.patterns.values * totals[:, None]).matrix
-    product = (patterns.T @ weighted).toarray()
+    totals = np.bincount(x.codes, x.scales**2, minlength=len(x.patterns.columns))
+    product = x.patterns.cross_products(totals)
     strip = premultiply(x.dense.T, x)
     product[x.dense_columns] = strip
     product[:, x.dense_columns] = strip.T

@@ -59,6 +59,12 @@ def blas_threads_for(columns: int) -> AbstractContextManager[Any]:
     return single_threaded_blas() if columns in CONTENDED_SIZES else nullcontext()
 
 
+def in_parallel(work: Callable[[S], T], items: Sequence[S]) -> list[T]:
+    """`work` on each item, by whichever thread is free. It suits items of unequal cost."""
+    with single_threaded_blas() as allowed, ThreadPoolExecutor(min(allowed, MAX_WORKERS)) as pool:
+        return list(pool.map(work, items))
+
+
 def in_shares(work: Callable[[Sequence[S]], T], items: Sequence[S]) -> list[T]:
     """Give each thread one run of consecutive items, and return their results in order."""
     if len(items) < 2:
