@@ -95,7 +95,7 @@ def test_jacobian_agrees_with_finite_differences(method, options, more, collinea
     found = estimate(problem, recipe)
     # An estimator that gives no feedback gets the same derivative numerically.
     for each in (found, replace(found, shrinker=replace(found.shrinker, feedback=None))):
-        np.testing.assert_allclose(each.derivative(directions), np.transpose(slopes), atol=1e-6)
+        np.testing.assert_allclose(each.derivatives(directions)[0], np.transpose(slopes), atol=1e-6)
 
 
 def test_edf_is_the_divergence_of_the_fitted_values(method, options):

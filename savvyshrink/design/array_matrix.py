@@ -98,7 +98,7 @@ def from_values(values: Any) -> ArrayMatrix:
     if not _is_plain(array.dtype):
         array = _numbers(read(array, "the design"))
     array = array[:, None] if array.ndim == 1 else array
-    return ArrayMatrix(array if array.size > MAX_COPIED_CELLS else array.astype(np.float64))
+    return ArrayMatrix(array if array.size > MAX_COPIED_CELLS else array.astype(np.float64, "F"))
 
 
 def from_columns(source: Source, names: Sequence[Any]) -> ArrayMatrix:

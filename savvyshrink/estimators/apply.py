@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from savvyshrink.estimators.reduction import Reduction, reduce_problem
+from savvyshrink.estimators.reduction import Coordinates, reduce_problem
 from savvyshrink.estimators.shrinker import Shrinker, no_feedback, unchanged
 from savvyshrink.estimators.table import ML, OLS, Method
 from savvyshrink.estimators.wide import after_ridge, ridge_start
@@ -39,27 +39,27 @@ class Estimate:
 
     params: Array
     recipe: Recipe
-    reduction: Reduction
+    reduction: Coordinates
     reduced: Problem
     shrinker: Shrinker
 
     def at_scale(self, ratio: float) -> "Estimate":
         """The same coefficients, with the derivative that `ratio` times s² would give."""
-        if ratio == 1 or self.shrinker.feedback is no_feedback:
+        if self.shrinker.feedback is no_feedback:
             return self
         reduced = replace(self.reduced, scale=ratio * self.reduced.scale)
         return replace(self, reduced=reduced, shrinker=_run(self.recipe, self.reduction, reduced))
 
-    def derivative(self, directions: Array, hold_tuning: bool = False) -> Array:
-        """``J directions``, where J is the Jacobian in b of the estimate less b."""
+    def derivatives(self, directions: Array) -> tuple[Array, Array]:
+        """``J directions``, where ``J = ∂(estimate − b)/∂b``: whole, and with the tuning held."""
         inner = self.reduction.down(directions)
-        if hold_tuning:
-            moved = self.shrinker.smoother(inner)
-        elif self.shrinker.feedback:
-            moved = self.shrinker.smoother(inner) + self.shrinker.feedback(inner)
+        held = self.shrinker.smoother(inner)
+        if self.shrinker.feedback:
+            whole = held + self.shrinker.feedback(inner)
         else:
-            moved = np.column_stack([self._central_difference(v) for v in inner.T])
-        return self.reduction.up(moved, directions) - directions
+            whole = np.column_stack([self._central_difference(v) for v in inner.T])
+        up = self.reduction.up
+        return up(whole, directions) - directions, up(held, directions) - directions
 
     def _central_difference(self, direction: Array) -> Array:
         problem = self.reduced
@@ -96,7 +96,7 @@ def noise_variance(problem: Problem) -> float:
     return ridge_start(reduced)[1].scale if reduced.gram.rank else np.nan
 
 
-def _run(recipe: Recipe, reduction: Reduction, reduced: Problem) -> Shrinker:
+def _run(recipe: Recipe, reduction: Coordinates, reduced: Problem) -> Shrinker:
     if not reduced.gram.rank:
         return unchanged()
     options = dict(recipe.options)

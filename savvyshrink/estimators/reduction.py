@@ -1,6 +1,7 @@
 """Setting aside what is not to be shrunk: partialling out, scaling, and the way back."""
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -41,12 +42,10 @@ class Reduction:
         """Coefficients with the shrunk ones at `reduced`, and the free ones refitted to v."""
         full = np.zeros(v.shape)
         full[self.columns] = reduced / self.units[:, None]
-        return full + self.free @ (self.absorb @ (v - full)) if self.free.size else full
+        return full + self.free @ (self.absorb @ (v - full))
 
     def pose(self, problem: Problem, b: Array) -> Problem:
         """`problem` in these coordinates, with the estimate `b`."""
-        if self.gram is problem.gram:
-            return problem if b is problem.b else replace(problem, b=self.down(b[:, None])[:, 0])
         return replace(
             problem,
             gram=self.gram,
@@ -82,7 +81,27 @@ class Reduction:
         return tuple(mapped)
 
 
-def reduce_problem(problem: Problem, keep: tuple[int, ...], centre: bool, scale: bool) -> Reduction:
+@dataclass(frozen=True)
+class Unreduced:
+    """The problem's own coordinates, with the interface of a `Reduction`."""
+
+    gram: Gram
+    columns = slice(None)
+
+    def down(self, v: Array) -> Array:
+        return self.gram.project(v)
+
+    def up(self, reduced: Array, v: Array) -> Array:
+        return reduced
+
+    def pose(self, problem: Problem, b: Array) -> Problem:
+        return problem if b is problem.b else replace(problem, b=self.down(b))
+
+
+Coordinates: TypeAlias = Reduction | Unreduced
+
+
+def reduce_problem(problem: Problem, keep: tuple[int, ...], centre: bool, scale: bool) -> Coordinates:
     """Free the kept columns and, if `centre`, the constant; then scale to unit variance."""
     gram, k = problem.gram, problem.gram.size
     constant = problem.constant if centre else None
@@ -90,6 +109,8 @@ def reduce_problem(problem: Problem, keep: tuple[int, ...], centre: bool, scale:
     if centre and (intercept := problem.intercept) is not None:
         kept.add(intercept)
         constant = None
+    if not (kept or scale) and constant is None:
+        return Unreduced(gram)
     free = np.zeros((k, len(kept)))
     for direction, column in enumerate(sorted(kept)):
         free[column, direction] = 1.0

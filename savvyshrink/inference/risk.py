@@ -12,6 +12,9 @@ from savvyshrink.inference.covariance import Covariance
 from savvyshrink.moments.gram import Gram
 from savvyshrink.moments.matrices import Array
 
+# Beyond this many degrees of freedom, allowing for noise in s² is not worth a second Jacobian.
+LARGE_DF = 10_000
+
 
 @dataclass(frozen=True)
 class Risk:
@@ -64,13 +67,13 @@ def sensitivity(estimate: Estimate, gram: Gram, df_scale: float) -> Sensitivity:
     if not estimate.recipe.shrinks:
         none = np.zeros(directions.shape)
         return Sensitivity(none, none, float(gram.rank))
-    whole = estimate.derivative(directions)
+    whole, held = estimate.derivatives(directions)
     edf = gram.rank + float(np.einsum("ij,ji->", gram.root, whole))
     # s² appears in both J and V, and E[s⁴] = σ⁴(ν + 2)/ν. Deflating it in J removes that bias.
-    deflated = estimate.at_scale(1 / (1 + 2 / df_scale) if df_scale else 1.0)
-    if deflated is not estimate:
-        whole = deflated.derivative(directions)
-    return Sensitivity(whole, deflated.derivative(directions, hold_tuning=True), edf)
+    if 0 < df_scale < LARGE_DF:
+        deflated = estimate.at_scale(df_scale / (df_scale + 2))
+        whole, held = (whole, held) if deflated is estimate else deflated.derivatives(directions)
+    return Sensitivity(whole, held, edf)
 
 
 def blend(parts: Iterable[tuple[float, Sensitivity]], gram: Gram) -> Sensitivity:

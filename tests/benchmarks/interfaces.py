@@ -1,6 +1,7 @@
 """Time everything after the fit, small and large: python tests/benchmarks/interfaces.py."""
 
 import io
+import sys
 import time
 import warnings
 from functools import partial
@@ -79,5 +80,5 @@ def slowest_summary():
 if __name__ == "__main__":
     warnings.simplefilter("error")
     print(slowest_summary())
-    table = pd.DataFrame({name: time_calls(*make()) for name, make in CASES.items()})
+    table = pd.DataFrame({name: time_calls(*CASES[name]()) for name in sys.argv[1:] or CASES})
     print(f"Milliseconds:\n{table.to_string()}")
