@@ -1,5 +1,6 @@
 """Every script in docs/examples, run at a small size, with and without a data file."""
 
+import doctest
 import runpy
 from pathlib import Path
 
@@ -110,3 +111,13 @@ def test_shrinkage_calms_the_sp500_portfolio(run, real_data):
     output = run("portfolio", real_data / "sp500_prices.csv.gz")
     volatility = {method: row(output, method)[1] for method in ["OLS", "GSR", "auto"]}
     assert volatility["auto"] < volatility["GSR"] < volatility["OLS"]
+
+
+def test_the_readme_shows_what_its_code_prints():
+    readme = Path(__file__).parents[1] / "README.rst"
+    # The summary's one blank line would otherwise end the expected output.
+    text = readme.read_text(encoding="utf-8").replace("\n\n   Notes:", "\n   Notes:")
+    example = doctest.DocTestParser().get_doctest(text, {}, "README", str(readme), 0)
+    outcome = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)
+    assert outcome.attempted
+    assert not outcome.failed

@@ -13,7 +13,7 @@ from savvyshrink import plots
 
 def coefficients() -> Figure:
     states = sm.datasets.statecrime.load_pandas().data
-    formula = "murder ~ poverty + single + hs_grad + white + urban"
+    formula = "murder ~ poverty + single + white + urban"
     return ss.ShrinkageOLS.from_formula(formula, states).fit().plot()
 
 

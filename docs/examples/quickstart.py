@@ -5,5 +5,5 @@ import statsmodels.api as sm
 import savvyshrink as ss
 
 states = sm.datasets.statecrime.load_pandas().data
-model = ss.ShrinkageOLS.from_formula("murder ~ poverty + single + hs_grad + white + urban", states)
+model = ss.ShrinkageOLS.from_formula("murder ~ poverty + single + white + urban", states)
 print(model.fit().summary())

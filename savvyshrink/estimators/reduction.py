@@ -101,7 +101,9 @@ class Unreduced:
 Coordinates: TypeAlias = Reduction | Unreduced
 
 
-def reduce_problem(problem: Problem, keep: tuple[int, ...], centre: bool, scale: bool) -> Coordinates:
+def reduce_problem(
+    problem: Problem, keep: tuple[int, ...], centre: bool, scale: bool
+) -> Coordinates:
     """Free the kept columns and, if `centre`, the constant; then scale to unit variance."""
     gram, k = problem.gram, problem.gram.size
     constant = problem.constant if centre else None

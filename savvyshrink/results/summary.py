@@ -139,7 +139,7 @@ def describe_collinearity(unidentified: np.ndarray, names: Sequence[str]) -> str
 
 def shrinkage_notes(fit: Fit, names: Sequence[str], baseline: str) -> Iterator[str]:
     """What was shrunk, toward what, and what that does to the intervals."""
-    yield f"Intervals allow for the shift from {baseline}, so they are never shorter than its own."
+    yield f"Intervals allow for the shift from {baseline}, so are never shorter than {baseline}'s."
     if fit.choice.kept:
         yield f"Not shrunk: {listing(names[at] for at in fit.choice.kept)}."
     if fit.choice.has_target:

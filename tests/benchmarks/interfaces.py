@@ -37,7 +37,7 @@ CASES = {
 
 
 def time_calls(make_model, rows):
-    """The better of two runs of each call. Each has a fresh fit, since results cache their parts."""
+    """The better of two runs of each call, on fresh fits, since results cache their parts."""
     groups, stored = np.arange(len(rows)) % 100, io.BytesIO()
     make_model().fit().save(stored)
     on_results = {
