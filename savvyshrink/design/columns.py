@@ -64,9 +64,7 @@ def unwrap(raw: Any) -> Any:
     if isinstance(raw, pd.api.extensions.ExtensionArray):
         return raw
     if is_a(raw, "polars", "Series"):
-        # Only an Enum declares an order. A polars Categorical sorts as text.
-        is_text = is_a(raw.dtype, "polars", "Categorical")
-        return unwrap((raw.cast(str) if is_text else raw).to_arrow())
+        return _unwrap_polars(raw)
     if is_a(raw, "pyarrow", "Array", "ChunkedArray"):
         return unwrap(pd.Series(pd.arrays.ArrowExtensionArray(raw)))
     if isinstance(raw, np.ma.MaskedArray):
@@ -143,6 +141,16 @@ def as_operand(column: Column, index: pd.Index | None = None) -> pd.Series | Arr
 def code_type(n_levels: int) -> np.dtype[Any]:
     """The narrowest integer that holds the codes of this many levels, and -1."""
     return np.min_scalar_type(-n_levels - 1)
+
+
+def _unwrap_polars(series: Any) -> Any:
+    """Convert without pyarrow, which polars does not need. Only an Enum declares an order."""
+    if is_a(series.dtype, "polars", "Enum"):
+        codes = series.to_physical().cast(int).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, series.dtype.categories.to_list(), ordered=True)
+    if series.dtype.is_integer() and series.has_nulls():
+        return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    return series.to_numpy()
 
 
 def _nan_rows(values: Array) -> Array | None:
