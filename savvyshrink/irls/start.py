@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy import optimize
@@ -53,9 +54,10 @@ def valid_point(steps: Steps) -> Point:
     if not low < level < high:
         level = 1.0  # The response's mean is itself outside the link's range.
 
+    wanted = level - steps.response.mean_offset
+
     def flat(block: Block) -> tuple[Block, float]:
-        y = np.full(len(block.y), level - steps.response.mean_offset)
-        return Block(block.x, y, block.weights, block.counts), 0.0
+        return replace(block, y=np.full(len(block.y), wanted)), 0.0
 
     params = pose(take_moments(steps.rows, flat)).b
     point = steps.at(params)
