@@ -235,7 +235,7 @@ def test_gaussian_log_link_starts_despite_negative_responses():
 
 SEPARATED = [
     ("count", "poisson", DF.assign(count=DF["count"] * (DF.g != "c")), "C(g)[T.c]"),
-    ("count", "poisson", DF.assign(count=DF["count"] * (DF.g != "a")), "C(g)[T.b]"),
+    ("count", "poisson", DF.assign(count=DF["count"] * (DF.g != "a")), "C(g)"),
     ("event", "binomial", DF.assign(event=DF.event | (DF.g == "b")), "C(g)[T.b]"),
     ("event", "binomial", DF.assign(event=(DF.x2 > 0) * 1), "x2"),
     ("event", f.Binomial(links.Probit()), DF.assign(event=(DF.x2 > 0) * 1).head(30), "x2"),
@@ -250,7 +250,9 @@ def test_separation_is_named(response, family, df, column, method, cov_type):
         res = model(response, family, df).fit(method, cov_type=cov_type)
     assert repr(column) in str(caught[0].message)
     assert "'x3'" not in str(caught[0].message)
+    column = res.params.index[res.params.index.str.startswith(column)][0]
     assert res.pvalues[column] > 0.5
+    assert "clearly worse" not in " ".join(res.summary().as_text().split())
     assert "Separation" in res.summary().as_text()
     assert res.converged == (method != "ML")
     if method == "auto":

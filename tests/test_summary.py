@@ -149,3 +149,15 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, capsys, terminal, enable
     linear().compare(["St"], progress=enabled)
     shown = capsys.readouterr().err
     assert ("IRLS" in shown) == ("Comparing" in shown) == (terminal and enabled)
+
+
+def test_no_verdict_from_fewer_clusters_than_coefficients():
+    model = ss.ShrinkageOLS.from_formula("y ~ x1 + C(firm)", DF)
+    text = words(model.fit(cov_type="cluster", cov_kwds={"groups": "firm"}).summary())
+    assert "risk block is unreliable" in text
+    assert "clearly worse" not in text
+
+
+def test_csv():
+    res = linear().fit()
+    assert f"x1,{res.params['x1']:.4f}," in res.summary().as_csv()

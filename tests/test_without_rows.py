@@ -154,3 +154,10 @@ def test_the_intercept_is_free_under_james_and_stein():
 def test_bad_estimates(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_names_and_factors_of_another_packages_fit():
+    cox = sm.PHReg.from_formula("cost ~ x1 + x2 + x3 + g", survey()).fit()
+    res = ss.shrink(cox, keep="g")
+    assert list(res.summary_frame().index) == cox.model.exog_names
+    assert_close(res.params, ss.shrink(cox, keep=["g[T.b]", "g[T.c]"]).params, 0)

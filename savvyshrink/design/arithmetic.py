@@ -22,7 +22,9 @@ def power(base: Any, exponent: Any = 2) -> Any:
 def xor(left: Any, right: Any) -> Any:
     """``left ^ right``, for booleans only."""
     if _kind(left) != "b" or _kind(right) != "b":
-        raise ValueError("in Python, ^ is 'exclusive or'. For a power, write ** instead")
+        raise ValueError(
+            "in Python, ^ is 'exclusive or'. For a power, write ** inside I(), as in I(x**2)"
+        )
     return left ^ right
 
 

@@ -24,7 +24,14 @@ from savvyshrink.errors import unknown
 PATSY_NAMES = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 SEQUENCES = (list, tuple, range, np.ndarray, pd.Index, pd.api.extensions.ExtensionArray)
 SAFE_OPERATORS = {ast.Mult: "multiply", ast.Pow: "power", ast.BitXor: "xor"}
-SAFE_UFUNCS = {np.multiply: "multiply", np.power: "power", np.square: "power"}
+SAFE_FUNCTIONS = {np.multiply: "multiply", np.power: "power", np.square: "power", pow: "power"}
+SAFE_METHODS = {"mul": "multiply", "multiply": "multiply", "pow": "power"}
+# What R's functions are called here.
+FROM_R = {name: f"np.{name}" for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")} | {
+    "factor": "C",
+    "poly": "I(x**2) or bs",
+    "offset": "the offset= argument",
+}
 # These take a table of values, which is not per-row data whatever its length.
 LOOKUP_METHODS = ("map", "isin", "replace", "get")
 LOOKUP_FUNCTIONS = ("isin", "cut", "digitize", "interp", "bs", "cr", "cc")
@@ -120,8 +127,8 @@ class Binder(ast.NodeTransformer):
             node.func = self._learn(text, transform, arguments, node.args)
         elif summarised := self._summarised(node, name, is_method):
             return ast.Call(self._learn(text, None, node, [summarised]), [], [])
-        elif isinstance(function, np.ufunc) and function in SAFE_UFUNCS and not node.keywords:
-            node.func = ast.Name(SAFE_UFUNCS[function])
+        elif safe := _without_overflow(node, function, is_method):
+            node = safe
         elif function is patsy.builtins.I and len(node.args) == 1:
             return node.args[0]
         return self._fold(text, node)
@@ -171,10 +178,8 @@ class Binder(ast.NodeTransformer):
         """A name that is called is never a column, nor a caller's number such as ``C = 1``."""
         functions = ChainMap(self._patsy_names(), self._caller, vars(builtins))
         if name not in functions:
-            raise ValueError(
-                f"Unknown function {name!r} in the term {self._term!r}. Import or define it "
-                "where the model is made."
-            )
+            advice = f"Use {FROM_R[name]}" if name in FROM_R else "Import or define it"
+            raise ValueError(f"Unknown function {name!r} in the term {self._term!r}. {advice}.")
         self._known[name] = functions[name]
         return _reference("constant", name)
 
@@ -275,6 +280,16 @@ class Binder(ast.NodeTransformer):
             if not (is_ours or isinstance(function, np.ufunc) or function is np.where):
                 return False
         return all(map(self._is_elementwise, ast.iter_child_nodes(node)))
+
+
+def _without_overflow(node: ast.Call, function: Any, is_method: bool) -> ast.Call | None:
+    """A call for a product or a power, as one of the operators that are safe on integers."""
+    if node.keywords or len(node.args) > 2:
+        return None
+    if is_method and isinstance(node.func, ast.Attribute) and node.func.attr in SAFE_METHODS:
+        return ast.Call(ast.Name(SAFE_METHODS[node.func.attr]), [node.func.value, *node.args], [])
+    safe = next((name for known, name in SAFE_FUNCTIONS.items() if function is known), None)
+    return ast.Call(ast.Name(safe), node.args, []) if safe else None
 
 
 def _is_standard(function: Any) -> bool:

@@ -116,6 +116,13 @@ class Scope:
                 return True
         return False
 
+    def depends_on_row_order(self, expression: Expression, batch: Batch) -> bool:
+        """Whether an expression reads a row's neighbours, as a lag does and a rank does not."""
+        inputs = replace(batch, columns={v: batch.columns[v] for v in expression.variables})
+        backwards = np.arange(len(batch))[::-1]
+        forward, backward = (self.read(expression, b) for b in (inputs, inputs[backwards]))
+        return not _agree(forward.values, backward.values[backwards])
+
 
 @contextmanager
 def blaming(term: str) -> Iterator[None]:
@@ -160,4 +167,4 @@ def _agree(first: Column, second: Column) -> bool:
     if isinstance(first, Labels) or isinstance(second, Labels):
         left, right = (np.asarray(as_operand(each), dtype=object) for each in (first, second))
         return np.array_equal(left, right)
-    return first.shape == second.shape and np.allclose(first, second, rtol=1e-9, atol=1e-12)
+    return first.shape == second.shape and np.allclose(first, second, 1e-9, 1e-12, equal_nan=True)

@@ -35,7 +35,7 @@ def from_arrays(
     endog, response_name = _open_endog(endog)
     if source.index is None and is_pandas(endog) and len(endog) == source.size:
         source = replace(source, index=endog.index)
-    labelled = names is not None or source.index is not None
+    labelled = bool(len(source.columns)) or source.index is not None
     y = source.aligned(endog, f"the response {response_name!r}")
 
     fingerprint = matrix.fingerprint() if matrix.is_borrowed else None
@@ -101,10 +101,10 @@ def _open_exog(exog: Any) -> tuple[Source, ArrayMatrix, tuple[str, ...] | None]:
         if is_table(exog):
             source = open_table(exog)
             columns = list(source.columns)
-            names = _distinct(columns)
-            return source, from_columns(source, columns), names
+            return source, from_columns(source, columns), _distinct(columns)
     matrix = from_values(exog)
-    return Source({}, matrix.shape[0]), matrix, None
+    names = _distinct(exog.design_info.column_names) if hasattr(exog, "design_info") else None
+    return Source({}, matrix.shape[0]), matrix, names
 
 
 def _open_endog(endog: Any) -> tuple[Any, str]:

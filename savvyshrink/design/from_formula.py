@@ -61,6 +61,9 @@ def _from_memory(
         in_parallel(read, variables) if source.size > MIN_THREADED_ROWS else map(read, variables)
     )
     readings = dict(zip(variables, columns, strict=True))
+    for reading in readings.values():
+        if len(source) and reading.gaps is not None and reading.gaps.all():
+            raise ValueError(f"There are no rows to fit: {reading.what} has only missing values.")
     clean, loan = secure(training_batch(source, readings | sides.read(source), missing), variables)
     return _learn_in_memory(formula, clean, support, loan, offset_columns)
 

@@ -13,7 +13,7 @@ from savvyshrink.design.expressions import Expression, Scope
 from savvyshrink.design.formula_design import FormulaDesign, by_stage
 from savvyshrink.design.layout import Layout, lay_out
 from savvyshrink.design.levels import Tally
-from savvyshrink.design.partitions import Partitions, Parts
+from savvyshrink.design.partitions import Partitions, Parts, Whole
 from savvyshrink.design.response import Response, not_a_number, two_levels
 from savvyshrink.design.survey import Survey, merge_by_key, survey
 from savvyshrink.design.syntax import Formula, parse_formula
@@ -76,6 +76,8 @@ def learn(formula: BoundFormula, parts: Parts, support: Support) -> Learned:
 
     scope = Scope(formula.constants)
     for stage, expressions in enumerate(by_stage(formula.expressions)):
+        if isinstance(parts, Whole):
+            _refuse_lags_across_gaps(expressions, scope, parts.value)
         parts = parts.map(partial(scope.extend, expressions=expressions))
         parts = parts.map(response.drop_zero_trials)
         if lessons := [lesson for lesson in formula.lessons if lesson.stage == stage]:
@@ -99,6 +101,18 @@ def _study(lessons: list[Lesson], scope: Scope, parts: Parts) -> dict[str, Any]:
         return {each.name: each.conclude(studied[each.name]) for each in lessons if studied}
 
     return parts.reduce(study, merge_by_key, conclude)
+
+
+def _refuse_lags_across_gaps(expressions: list[Expression], scope: Scope, batch: Batch) -> None:
+    if not (len(batch) and batch.n_missing + batch.n_zero_weight):
+        return
+    for each in expressions:
+        if not each.is_elementwise and scope.depends_on_row_order(each, batch):
+            raise ValueError(
+                f"The term {each.term!r} depends on the order of the rows, but some were dropped "
+                "for missing values or zero weight, which would give others the wrong neighbours. "
+                "Compute it as a column of the data first."
+            )
 
 
 def _refuse_on_partitions(terms: list[str]) -> None:

@@ -66,6 +66,8 @@ class Source:
         """Read an option that takes a column name or values."""
         if not isinstance(value, str):
             return self.aligned(value, option)
+        if value not in self.columns and self.index is not None and value in self.index.names:
+            return self.aligned(self.index.get_level_values(value), f"{option} ({value!r})")
         if value not in self.columns:
             raise ValueError(
                 f"{unknown('column', value, self.columns)} Give {option} as the name of a column "
@@ -100,6 +102,8 @@ class Source:
                 raise TypeError(f"The subset column {subset!r} must hold True and False.")
             return self[np.flatnonzero(mask)]
         labels = subset if isinstance(subset, slice) else list(subset)
+        if isinstance(labels, list) and len(labels) == self.size > 2 and set(labels) <= {0, 1}:
+            return self.subset(subset == 1 if is_pandas(subset) else np.equal(labels, 1))
         try:
             return self[pd.Series(np.arange(self.size), self.labels).loc[labels].to_numpy()]
         except KeyError as error:

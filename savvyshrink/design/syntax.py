@@ -30,7 +30,7 @@ def parse_formula(formula: str) -> Formula:
     try:
         parsed = patsy.ModelDesc.from_formula(formula)
     except patsy.PatsyError as error:
-        hint = "\nFor a power, write ** instead of ^." if "^" in formula else ""
+        hint = "\nFor a power, write ** inside I(), as in I(x**2)." if "^" in formula else ""
         raise ValueError(f"Cannot read the formula: {error}{hint}") from None
     left, right = (
         tuple(tuple(factor.code for factor in term.factors) for term in terms)
@@ -43,6 +43,8 @@ def parse_formula(formula: str) -> Formula:
 
 def parse_factor(factor: str) -> ast.expr:
     """A fresh syntax tree."""
+    if factor == ".":
+        raise ValueError("A formula has no '.' for all other columns. Use ' + '.join(columns).")
     try:
         return ast.parse(factor, mode="eval").body
     except SyntaxError:

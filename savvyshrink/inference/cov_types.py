@@ -39,7 +39,8 @@ class CovType:
         """As in statsmodels, robust errors use the normal distribution unless told otherwise."""
         known = {choice.casefold(): choice for choice in _KEYWORDS}.get(str(name).casefold())
         if known is None:
-            raise ValueError(unknown("cov_type", name, _KEYWORDS))
+            # The nearest match to "robust" would be its opposite.
+            raise ValueError(unknown("cov_type", name, ["HC1"] if name == "robust" else _KEYWORDS))
         keywords = dict(keywords or {})
         for keyword in keywords.keys() - _KEYWORDS[known]:
             raise TypeError(unknown(f"key of cov_kwds for {known!r}:", keyword, _KEYWORDS[known]))

@@ -44,7 +44,8 @@ class Family:
             for name, make in _BY_NAME.items():
                 if name.replace("_", "") == wanted:
                     return cls(make())
-            raise ValueError(unknown("family", family, _BY_NAME))
+            quasi = " For quasi-likelihood, also fit with scale='X2'." * wanted.startswith("quasi")
+            raise ValueError(unknown("family", family, _BY_NAME) + quasi)
         if not isinstance(family, families.Family):
             raise TypeError(
                 "family must be a name such as 'poisson' or an instance such as "
@@ -58,6 +59,12 @@ class Family:
     @property
     def name(self) -> str:
         return type(self.source).__name__
+
+    @property
+    def label(self) -> str:
+        """The name, with the negative binomial's alpha or the Tweedie power."""
+        parameter = getattr(self.source, "alpha", getattr(self.source, "var_power", None))
+        return self.name if parameter is None else f"{self.name}({parameter:g})"
 
     @property
     def link(self) -> links.Link:

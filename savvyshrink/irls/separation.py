@@ -16,6 +16,8 @@ from savvyshrink.moments.summary import take_moments
 OVERLAP_PROOF = 0.95
 # Where ML has settled, separated rows have gains of 1 or more, and the others of almost 0.
 SEPARATED_GAIN = 0.5
+# A step or two toward ML is usually enough for the proof.
+ROUGHLY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Separation:
     directions: Array
 
 
-def find_separation(steps: Steps, point: Point) -> Separation | None:
+def find_separation(steps: Steps, point: Point, ml: Callable[[], Path]) -> Separation | None:
     """Prove that ML exists, which for a healthy fit takes one light pass, or else follow it out.
 
     A Newton step's weighted residuals are orthogonal to the columns. If each keeps the sign that
@@ -34,13 +36,19 @@ def find_separation(steps: Steps, point: Point) -> Separation | None:
     """
     if not steps.family.unreachable or point.problem.df_resid == 0:
         return None
-    start = point
-    for tol in (None, 1e-3, 1e-8):
-        if tol:
-            point = maximise(steps, Control(tol=tol), Path.at(point)).end
-        if _greatest_gain(steps, point) < OVERLAP_PROOF:
-            return None
-    return _describe(steps, point, start)
+    if _greatest_gain(steps, point) < OVERLAP_PROOF:
+        return None
+    if _greatest_gain(steps, _toward_ml(steps, point, ROUGHLY)) < OVERLAP_PROOF:
+        return None
+    # From ML's own path, so that every method gives the same account.
+    settled = _toward_ml(steps, ml().end, Control().tol)
+    if _greatest_gain(steps, settled) < OVERLAP_PROOF:
+        return None
+    return _describe(steps, settled, ml().start)
+
+
+def _toward_ml(steps: Steps, point: Point, tol: float) -> Point:
+    return maximise(steps, Control(tol=tol), Path.at(point)).end
 
 
 def _gains(steps: Steps, point: Point) -> Callable[[Block], Array]:

@@ -67,6 +67,9 @@ class ShrinkageModel(Model):
         """The whole design matrix, which is built only on this request."""
         return np.asarray(self.dataset.evaluate(lambda b: to_dense(b.x), self.dataset.names))
 
+    def predict(self, params: Any, exog: Any = None) -> Any:
+        raise NotImplementedError("Use the predict method of the results that fit() returns.")
+
     def with_dataset(self, dataset: Dataset) -> Self:
         """The same model of other rows."""
         return self._of(dataset)

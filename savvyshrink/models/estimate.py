@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from savvyshrink import design
 from savvyshrink.estimators.table import OLS, find_method
 from savvyshrink.inference.cov_types import Errors
 from savvyshrink.models.assembly import assemble_linear
@@ -66,15 +67,13 @@ def shrink(
         cov = np.diag(cov)
     params, cov, labels = read_pair(params, cov, ("params", "cov"))
 
-    # Array-fitted statsmodels results keep their names on the model.
-    names = (
-        getattr(getattr(fitted, "model", None), "exog_names", None) if labels is None else labels
-    )
-    found = [
-        at for at, name in enumerate(() if names is None else names) if name in INTERCEPT_NAMES
-    ]
-    intercept = found[0] if found else None
-    model = ShrunkEstimate._of(name_columns(labels, len(params), intercept))
+    # statsmodels results whose params are a bare array keep the names on their model.
+    names = getattr(getattr(fitted, "model", None), "exog_names", None) or ()
+    dataset = name_columns(labels, len(params), intercept=None)
+    if labels is None and len(names) == len(params):
+        dataset = design.from_names(names, labelled=False)
+    intercept = next((at for at, name in enumerate(dataset.names) if name in INTERCEPT_NAMES), None)
+    model = ShrunkEstimate._of(dataset)
     problem = from_estimate(params, cov, intercept)
     chosen = find_method(method, OLS)
     recipe = make_recipe(model.dataset, chosen, options, keep, target, standardize, shrink)

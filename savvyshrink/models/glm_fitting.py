@@ -58,9 +58,13 @@ class GLMFitter:
         self._separation: list[Separation | None] = []
 
     @cached_property
+    def _ml_path(self) -> loop.Path:
+        return loop.maximise(self.steps, self.control)
+
+    @cached_property
     def unshrunk(self) -> Fit:
         """The ML fit."""
-        path = loop.maximise(self.steps, self.control)
+        path = self._ml_path
         if not self._separated(path.end):
             path = loop.polish(self.steps, self.control, path)
         elif path.stop_reason != "maxiter":
@@ -86,7 +90,7 @@ class GLMFitter:
     def _separated(self, point: Point) -> Separation | None:
         """Separation belongs to the data, so any fit's end will do to look for it."""
         if not self._separation:
-            self._separation.append(find_separation(self.steps, point))
+            self._separation.append(find_separation(self.steps, point, lambda: self._ml_path))
         return self._separation[0]
 
     def _record(self, recipe: Recipe, path: loop.Path) -> Fit:
@@ -96,6 +100,8 @@ class GLMFitter:
         middle, errors = self._filling(point, scale)
         separation = self._separated(point)
         separating = self._blame(separation.columns, problem) if separation else ()
+        if separation and path.stop_reason == "maxiter" and {*separation.columns} & {*recipe.keep}:
+            path = replace(path, stop_reason="separation")
         fit = assemble(
             problem,
             found,
@@ -145,9 +151,14 @@ class GLMFitter:
         return sandwich.with_observed_bread(filling, ratio), errors
 
     def _blame(self, columns: tuple[int, ...], problem: Problem) -> tuple[str, ...]:
-        """The names of these columns, less the intercept if others are to blame too."""
-        blamed = [column for column in columns if column != problem.intercept] or columns
-        return tuple(self.dataset.names[column] for column in blamed)
+        """The names of these columns. The intercept stands for a factor's reference level."""
+        names = {column: self.dataset.names[column] for column in columns}
+        if problem.intercept in names and len(names) > 1:
+            del names[problem.intercept]
+            for term in self.dataset.formula_terms:
+                if term.coding is not None and names.keys() >= {*term.columns}:
+                    names |= dict.fromkeys(term.columns, term.name)
+        return tuple(dict.fromkeys(names.values()))
 
     @cached_property
     def _null(self) -> tuple[Steps, Array]:

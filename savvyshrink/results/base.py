@@ -105,6 +105,9 @@ class ShrinkageResults(LikelihoodModelResults):
     def llf(self) -> float:
         raise AttributeError("An estimate shrunk without its rows has no likelihood.")
 
+    def predict(self, exog: Any = None) -> Any:
+        raise NotImplementedError("A shrunk estimate has no design. Pass its params to its model.")
+
     def risk(self, loss: Any = "coef") -> Risk:
         """Estimate the expected loss ``(β̃ − β)'Q(β̃ − β)`` of this fit and of the unshrunk one.
 

@@ -93,6 +93,7 @@ class ShrinkageGLMResults(RegressionResults):
         """``y − μ``; for a two-column response, in successes."""
         return self._residuals(lambda _, b, mu: (b.y - mu) * (1 if b.trials is None else b.trials))
 
+    bic_llf = RegressionResults.bic
     resid, mu = resid_response, RegressionResults.fittedvalues
 
     @property
@@ -166,7 +167,7 @@ class ShrinkageGLMResults(RegressionResults):
     def _header(self) -> tuple[dict[str, str], dict[str, str]]:
         family = self.model.irls_family
         left = self._describe(
-            **{"Model Family": family.name, "Link Function": type(family.link).__name__}
+            **{"Model Family": family.label, "Link Function": type(family.link).__name__}
         )
         return left, {
             "Scale": f"{self.scale:.5g}",
@@ -205,4 +206,5 @@ def _describe_mean(
     with np.errstate(all="ignore"):
         errors = np.abs(family.slope(eta, mu)) * on_link["mean_se"]
     limits = {"mean_ci_lower": np.minimum(*ends), "mean_ci_upper": np.maximum(*ends)}
-    return {"mean": mu, "mean_se": errors, **limits}
+    columns = {"mean": mu, "mean_se": errors, **limits}
+    return {name: np.where(np.isnan(mu), np.nan, values) for name, values in columns.items()}

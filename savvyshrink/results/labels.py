@@ -1,5 +1,6 @@
 """From the names that users give to positions among the design's columns."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -36,9 +37,18 @@ def kept_columns(keep: Any, names: Sequence[str], terms: Sequence[Term]) -> tupl
             columns.add(names.index(item))
         elif term := find_term(item, terms):
             columns.update(term.columns)
+        elif dummies := _dummies_of(item, names):
+            columns.update(dummies)
         else:
             raise ValueError(unknown("term in keep:", item, [*(t.name for t in terms), *names]))
     return tuple(sorted(columns))
+
+
+def _dummies_of(factor: object, names: Sequence[str]) -> list[int]:
+    """The columns that patsy would name for a factor's main effect, where only names are known."""
+    name = re.escape(str(factor))
+    dummy = re.compile(rf"({name}|C\({name}(,[^:]*)?\))\[[^]]*\]")
+    return [at for at, column in enumerate(names) if dummy.fullmatch(column)]
 
 
 def per_column(values: Any, names: Sequence[str], option: str, matrix: bool = False) -> Array:

@@ -4,6 +4,7 @@ import html
 import textwrap
 from collections.abc import Sequence
 
+import pandas as pd
 from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
@@ -51,6 +52,9 @@ class Panel(SimpleTable):
             for row in self.cells
         ]
         return "\n".join(self._ruled(lines, "-" * width))
+
+    def as_csv(self) -> str:
+        return pd.DataFrame(self.cells).to_csv(header=False, index=False, lineterminator="\n")
 
     def as_html(self) -> str:
         def element(text: str, side: str, heading: bool) -> str:
@@ -112,6 +116,10 @@ class Report(Summary):
         body = "\n\n\\medskip\n".join([title, *(table.as_latex_tabular() for table in self.tables)])
         notes = [rf"\noindent {note.translate(_LATEX)}" for note in self.notes]
         return "\n\n".join([f"\\begin{{center}}\n{body}\n\\end{{center}}", *notes])
+
+    def as_csv(self) -> str:
+        """The tables as comma-separated text."""
+        return "\n".join(table.as_csv() for table in self.tables)
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -18,6 +18,8 @@ def write(value: object, target: str | os.PathLike[str] | BinaryIO) -> None:
         target.write(content)
         return
     path = Path(target).resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {target}: there is no folder {path.parent}.")
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:

@@ -77,19 +77,8 @@ def risk_block(risks: Mapping[str, Risk], baseline: str) -> Panel:
 
 def risk_notes(fit: Fit, risks: Mapping[str, Risk], baseline: str) -> Iterator[str]:
     """What SURE says, in words, and how far to trust it."""
-    behind = [
-        f"{risk.ratio:.3g} times its {LOSS_NAMES[loss].lower()}"
-        for loss, risk in risks.items()
-        if risk.ratio > CLEARLY_BEHIND
-    ]
-    if behind:
-        verdict = (
-            f"Warning: SURE puts this fit clearly worse than {baseline}, at {' and '.join(behind)}."
-        )
-        yield f"{verdict} {_remedy(fit, baseline)}"
-    elif 0 <= risks["prediction"].ratio < 1:
-        saving = 1 - risks["prediction"].ratio
-        yield f"By SURE, shrinkage saved {saving:.1%} of {baseline}'s prediction error."
+    if verdict := _no_verdict(fit, baseline) or _verdict(fit, risks, baseline):
+        yield verdict
     if any(risk.sure < 0 for risk in risks.values()):
         yield "SURE is noisy, and can be negative where the true risk is small."
     reasons = {
@@ -100,6 +89,37 @@ def risk_notes(fit: Fit, risks: Mapping[str, Risk], baseline: str) -> Iterator[s
     }
     if any(reasons.values()):
         yield f"SURE is approximate here: {'; '.join(r for r, holds in reasons.items() if holds)}."
+
+
+def _no_verdict(fit: Fit, baseline: str) -> str | None:
+    """Why the risk block cannot be taken as a comparison, if it cannot."""
+    if fit.iteration and fit.iteration.separating:
+        return f"{baseline}'s true risk is infinite; the risk block holds only near this fit."
+    if _has_few_clusters(fit):
+        return (
+            "With so few clusters, the risk block is unreliable. To judge the shrinkage, fit "
+            "again with cov_type='HC1'."
+        )
+    return None
+
+
+def _verdict(fit: Fit, risks: Mapping[str, Risk], baseline: str) -> str | None:
+    behind = " and ".join(
+        f"{risk.ratio:.3g} times its {LOSS_NAMES[loss].lower()}"
+        for loss, risk in risks.items()
+        if risk.ratio > CLEARLY_BEHIND
+    )
+    if behind:
+        remedy = _remedy(fit, baseline)
+        return f"Warning: SURE puts this fit clearly worse than {baseline}, at {behind}. {remedy}"
+    saving = 1 - risks["prediction"].ratio
+    if 0 < saving <= 1:
+        return f"By SURE, shrinkage saved {saving:.1%} of {baseline}'s prediction error."
+    return None
+
+
+def _has_few_clusters(fit: Fit) -> bool:
+    return min(fit.errors.n_groups, default=np.inf) < fit.covariance.gram.rank
 
 
 def _remedy(fit: Fit, baseline: str) -> str:
@@ -141,7 +161,7 @@ def shrinkage_notes(fit: Fit, names: Sequence[str], baseline: str) -> Iterator[s
     """What was shrunk, toward what, and what that does to the intervals."""
     yield f"Intervals allow for the shift from {baseline}, so are never shorter than {baseline}'s."
     if fit.choice.kept:
-        yield f"Not shrunk: {listing(names[at] for at in fit.choice.kept)}."
+        yield f"Not shrunk: {listing(names[at] for at in fit.choice.kept)} (refitted given the rest)."
     if fit.choice.has_target:
         yield "Shrunk toward the given target, not toward zero."
 
@@ -151,5 +171,10 @@ def error_notes(fit: Fit) -> Iterator[str]:
     errors = fit.errors
     if errors.n_groups:
         yield f"Standard errors are clustered, in {' by '.join(map(str, errors.n_groups))} groups."
+    if _has_few_clusters(fit):
+        yield (
+            "There are more coefficients than clusters, so there is no joint test of them all, and "
+            "a dummy that is constant within clusters has no valid standard error."
+        )
     if errors.maxlags is not None:
         yield f"Standard errors allow for autocorrelation up to lag {errors.maxlags}."

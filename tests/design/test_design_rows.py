@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import patsy
 import polars as pl
 import pytest
 import statsmodels.api as sm
@@ -277,3 +278,48 @@ def test_large_arrays_are_not_copied_even_when_rows_are_dropped(convert):
     tracemalloc.stop()
     assert peak < x.nbytes / 2
     assert_allclose(first_column, np.delete(y, 5), rtol=1e-6)
+
+
+@pytest.mark.parametrize("term", ["x.shift(1)", "x.diff()", "x.groupby(g).shift()"])
+def test_a_lag_never_reaches_across_a_dropped_row(df, term):
+    expected = sm.OLS.from_formula(f"y ~ {term}", df).fit().params
+    assert_allclose(ols(f"y ~ {term}", df).params, expected)
+    with pytest.raises(ValueError, match="wrong neighbours"):
+        ols(f"y ~ {term}", df.assign(y=df.y.where(df.index % 3 > 0)))
+
+
+def test_a_rank_is_taken_over_the_rows_that_are_left(df):
+    gaps = df.assign(y=df.y.where(df.index % 3 > 0))
+    assert_allclose(ols("y ~ x.rank()", gaps).params, ols("y ~ x.rank()", gaps.dropna()).params)
+
+
+def test_a_subset_of_zeros_and_ones_is_a_mask(df):
+    for subset in (df.won.astype(int)[::-1], list(df.won * 1.0)):
+        assert_allclose(ols("y ~ x", df, subset=subset).params, ols("y ~ x", df[df.won]).params)
+
+
+def test_groups_may_be_an_index_level(df):
+    clustered = {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}}
+    indexed = df.set_index(["firm", "g"])
+    assert_allclose(ols("y ~ x", indexed, clustered).bse, ols("y ~ x", df, clustered).bse)
+
+
+def test_a_patsy_matrix_keeps_its_names(df):
+    model = ss.ShrinkageOLS(*patsy.dmatrices("y ~ x + C(g)", df))
+    assert model.exog_names == ["Intercept", "C(g)[T.b]", "C(g)[T.c]", "x"]
+    assert_allclose(model.fit("St", keep="g").params, model.fit("St", keep=[1, 2]).params)
+
+
+@pytest.mark.parametrize("term", ["k.pow(9)", "pow(k, 9)", "k.pow(8).mul(k)"])
+def test_powers_by_name_do_not_overflow(df, term):
+    design = ss.ShrinkageOLS.from_formula(f"y ~ {term}", df.assign(k=df.firm + 185)).exog
+    assert_allclose(design[:, 1], (df.firm + 185.0) ** 9)
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [("y ~ log(x)", "np.log"), ("y ~ .", "no '.'"), ("y ~ x + empty", "'empty' has only missing")],
+)
+def test_advice(df, formula, advice):
+    with pytest.raises(ValueError, match=advice):
+        ols(formula, df.assign(empty=np.nan))
