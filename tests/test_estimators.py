@@ -172,3 +172,16 @@ def test_a_full_set_of_dummies_leaves_their_level_free(method):
     ]
     assert_close(*(res.fittedvalues for res in fits), 1e-8)
     assert_close(*(res.edf for res in fits), 1e-8)
+
+
+def test_a_full_set_of_dummies_is_free_in_a_wide_design():
+    y, x = regression(20, 30)
+    x = np.column_stack([x[:, 1:], np.eye(3)[np.arange(20) % 3]])
+    near, far = (ss.ShrinkageOLS(y + origin, x).fit().resid for origin in (0, 1000))
+    assert_close(far, near, 1e-7)
+
+
+def test_a_wide_designs_noise_excludes_what_is_kept():
+    y, x = regression(40, 100, signal=0)
+    scales = [ss.ShrinkageOLS(y + size * x[:, 1], x).fit(keep=[1]).scale for size in (20, 0)]
+    assert_close(*scales, 1e-6)

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from samples import FORMULA, GLM_METHODS, assert_close, regression, survey
+from scipy import optimize, special
 from statsmodels.genmod import families as f
 from statsmodels.genmod.families import links
 
@@ -323,3 +324,80 @@ def test_car_claims(real_data):
     costs = ss.ShrinkageGLM.from_formula("claimcst0" + terms, claims, family=family)
     expected = smf.glm("claimcst0" + terms, claims, family=family).fit(tol=1e-12)
     assert_close(costs.fit("ML").params, expected.params, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("link", "log_p", "log_q", "outlier"),
+    [
+        (links.Logit(), special.log_expit, lambda eta: special.log_expit(-eta), 60),
+        (links.Probit(), special.log_ndtr, lambda eta: special.log_ndtr(-eta), 50),
+        (
+            links.CLogLog(),
+            lambda eta: np.log(-np.expm1(-np.exp(eta))),
+            lambda eta: -np.exp(eta),
+            10,
+        ),
+        (
+            links.LogLog(),
+            lambda eta: -np.exp(-eta),
+            lambda eta: np.log(-np.expm1(-np.exp(-eta))),
+            -10,
+        ),
+    ],
+)
+def test_an_outlier_whose_probability_rounds_off_still_counts(link, log_p, log_q, outlier):
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(5000), rng.normal(size=5000)])
+    y = rng.random(5000) < link.inverse(x[:, 1])
+    x[0, 1], y[0] = outlier, outlier < 0
+
+    def deviance(params):
+        return -2 * (log_p(x[y] @ params).sum() + log_q(x[~y] @ params).sum())
+
+    best = optimize.minimize(deviance, [0, 0.5], method="Nelder-Mead", options={"xatol": 1e-8})
+    glm = ss.ShrinkageGLM(y, x, f.Binomial(link))
+    res = glm.fit("ML")
+    assert_close(res.params, best.x, 1e-5)
+    assert_close([res.deviance, -2 * res.llf], [best.fun] * 2)
+    assert_close(glm.fit().params, best.x, 0.05)
+
+
+def test_negative_binomial_with_an_enormous_mean():
+    rng = np.random.default_rng(0)
+    x = sm.add_constant(rng.lognormal(0, 1.5, 1000))
+    y = rng.poisson(np.exp(np.minimum(x[:, 1], 6)))
+    res = ss.ShrinkageGLM(y, x, "negative_binomial").fit("ML")
+    np.testing.assert_allclose(x.T @ ((y - res.mu) / (1 + res.mu)), 0, atol=1e-3)
+    assert res.deviance < res.null_deviance
+
+
+@pytest.mark.parametrize("method", ["ML", "auto"])
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [
+        ("event", f.Binomial()),
+        ("cost", f.Gamma(links.Log())),
+        ("cost", f.InverseGaussian(links.Log())),
+    ],
+)
+def test_a_wild_start_changes_nothing(response, family, method):
+    glm = model(response, family)
+    assert_close(glm.fit(method, start_params={"Intercept": 45}).params, glm.fit(method).params, 0)
+
+
+def test_a_published_estimator_that_is_lost_says_so():
+    with pytest.warns(ss.ConvergenceWarning, match="start_params"):
+        res = model("event", "binomial").fit("GSR", start_params={"Intercept": 45})
+    assert res.stop_reason == "stalled"
+
+
+def test_ml_is_infinite_with_more_columns_than_rows():
+    y, x = regression(15, 30)
+    with pytest.warns(ss.SeparationWarning):
+        assert not ss.ShrinkageGLM(y > np.median(y), x, "binomial").fit("ML").converged
+
+
+def test_a_fixed_point_does_not_depend_on_the_responses_units():
+    family = f.Gaussian(links.Log())
+    fits = [model(response, family).fit().params[1:] for response in ("I(cost / 1e9)", "cost")]
+    assert_close(*fits, 1e-6)

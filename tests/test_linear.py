@@ -195,3 +195,10 @@ def test_nothing_that_holds_only_for_ols_is_inherited():
     assert_close(res.ssr, (res.resid**2).sum())
     assert_close(res.fvalue, res.f_test(np.eye(6)[1:]).fvalue)
     assert_close(res.aic, 2 * res.edf + len(DF) * (np.log(2 * np.pi * res.ssr / len(DF)) + 1))
+
+
+def test_a_uniform_kernel_never_gives_a_negative_variance():
+    options = {"cov_type": "HAC", "cov_kwds": {"maxlags": 30, "kernel": "uniform"}}
+    y, x = regression(n=50)
+    assert (np.diag(sm.OLS(y, x).fit(**options).cov_params()) < 0).any()
+    assert (ss.ShrinkageOLS(y, x).fit("OLS", **options).bse >= 0).all()

@@ -32,6 +32,10 @@ class Recipe:
     def shrinks(self) -> bool:
         return self.method not in (OLS, ML)
 
+    def gap(self, problem: Problem) -> Array:
+        """What is to be shrunk: b less the target."""
+        return problem.b if self.target is None else problem.b - self.target
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -78,7 +82,7 @@ def estimate(problem: Problem, recipe: Recipe) -> Estimate:
     scale = recipe.shrinks and (recipe.standardize or method.standardizes or from_ridge)
     keep = recipe.keep if recipe.shrinks else ()
     reduction = reduce_problem(problem, keep, scale or method.frees_intercept, scale)
-    gap = problem.b if recipe.target is None else problem.b - recipe.target
+    gap = recipe.gap(problem)
     reduced = reduction.pose(problem, gap)
     shrinker = _run(recipe, reduction, reduced)
     params = problem.b
@@ -88,11 +92,12 @@ def estimate(problem: Problem, recipe: Recipe) -> Estimate:
     return Estimate(params, recipe, reduction, reduced, shrinker)
 
 
-def noise_variance(problem: Problem) -> float:
+def noise_variance(problem: Problem, recipe: Recipe) -> float:
     """s², or where least squares leaves no residuals, ridge's ``RSS/(n − edf)``."""
     if problem.df_resid > 0:
         return problem.scale
-    reduced = reduce_problem(problem, (), centre=True, scale=True).pose(problem, problem.b)
+    reduction = reduce_problem(problem, recipe.keep, centre=True, scale=True)
+    reduced = reduction.pose(problem, recipe.gap(problem))
     return ridge_start(reduced)[1].scale if reduced.gram.rank else np.nan
 
 

@@ -16,7 +16,7 @@ from savvyshrink.moments.spectrum import Spectrum, diagonalise
 # Residuals under this share of the explained sum of squares are rounding: the fit is exact.
 EXACT = 1e-24
 # Eigenvalues under this share of the largest are rounding, and may have come out negative.
-EIGENVALUE_FLOOR = 1e-15
+ROUNDING = 1e-15
 
 
 def auto(problem: Problem) -> Shrinker:
@@ -38,7 +38,7 @@ def auto(problem: Problem) -> Shrinker:
     relevance = judge_relevance(problem, features, effects)
     weighted = features.root * np.sqrt(relevance.variances)
     basis = diagonalise(weighted @ weighted.T, len(weighted))
-    values = np.maximum(basis.values, EIGENVALUE_FLOOR * basis.values[0])
+    values = np.maximum(basis.values, ROUNDING * basis.values[0])
     components = make_components(problem, basis.into(effects), values)
     priors = weigh_priors(problem, components)
     posterior = Posterior(problem, features, relevance, basis, components, priors)

@@ -15,7 +15,8 @@ VARIANCE_EXPLAINED = 0.99
 FIRST_THRESHOLD, THRESHOLD_GROWTH, MAX_THRESHOLD = 0.5, 1.25, 1e3
 # Several p × p matrices are needed, however few the rows.
 MAX_SLOPES = 5000
-PIVOT_FLOOR = 1e-10
+# A smaller pivot of the correlation matrix counts as singular.
+SINGULAR = 1e-10
 
 
 def poet(problem: Problem, *, factors: int | None = None) -> Shrinker:
@@ -55,7 +56,7 @@ def poet(problem: Problem, *, factors: int | None = None) -> Shrinker:
         correlation = (common + residual - np.clip(residual, -cut, cut)) / np.outer(units, units)
         np.fill_diagonal(correlation, 1.0)
         root, failed = lapack.dpotrf(correlation)
-        if not failed and root.diagonal().min() ** 2 > PIVOT_FLOOR:
+        if not failed and root.diagonal().min() ** 2 > SINGULAR:
             break
         threshold *= THRESHOLD_GROWTH
     else:

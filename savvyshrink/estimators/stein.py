@@ -16,7 +16,8 @@ def james_stein(problem: Problem) -> Shrinker:
     signal = problem.excess(0 * b)
     if signal <= threshold:
         return _rescale(b, 0.0, 0 * b)
-    return _rescale(b, 1 - threshold / signal, 2 * threshold / signal**2 * gram.dot(b))
+    pull = threshold / signal
+    return _rescale(b, 1 - pull, 2 * pull / signal * gram.dot(b))
 
 
 def stein(problem: Problem) -> Shrinker:
@@ -53,7 +54,7 @@ def matrix(problem: Problem, *, variant: Literal["savvySh", "revised"] = "savvyS
         return v - alpha * solve(v)
 
     def feedback(v: Array) -> Array:
-        return rank_one(solve(smoother(b[:, None]))[:, 0], 2 * alpha**2 * b)(v)
+        return rank_one(alpha * solve(smoother(b[:, None]))[:, 0], 2 * alpha * b)(v)
 
     return Shrinker(smoother, feedback, {"alpha": alpha})
 

@@ -65,12 +65,7 @@ class Sandwich:
             whitened = way.totals @ problem.gram.inverse_root
             factor = count / (count - 1) * (problem.nobs - 1) / problem.df_resid
             filling += sign * (factor if corrected else 1.0) * (whitened.T @ whitened)
-        root = problem.gram.inverse_root
-        if len(sums) > 1 and (np.einsum("ij,ij->i", root @ filling, root) < 0).any():
-            # The subtraction left a negative variance; their remedy drops negative eigenvalues.
-            values, vectors = np.linalg.eigh(filling)
-            filling = vectors * np.maximum(values, 0) @ vectors.T
-        return filling, tuple(counts[:2])
+        return self._repaired(filling) if len(sums) > 1 else filling, tuple(counts[:2])
 
     def autocorrelated(self, kernel: Array) -> Array:
         """Newey and West's filling, with weight ``kernel[l]`` on lag l."""
@@ -91,7 +86,7 @@ class Sandwich:
             )
 
         half = table.fold(multiply)
-        return half + half.T
+        return self._repaired(half + half.T)
 
     def with_observed_bread(self, filling: Array, ratio: Callable[[Block], Array]) -> Array:
         """Change the bread to the observed information, `ratio` times each row's expected."""
@@ -104,6 +99,14 @@ class Sandwich:
 
         bread = np.linalg.pinv(part(1) - part(-1), hermitian=True)
         return bread @ filling @ bread
+
+    def _repaired(self, filling: Array) -> Array:
+        """Drop the negative eigenvalues, if they would make a coefficient's variance negative."""
+        root = self.problem.gram.inverse_root
+        if (np.einsum("ij,ij->i", root @ filling, root) >= 0).all():
+            return filling
+        values, vectors = np.linalg.eigh(filling)
+        return vectors * np.maximum(values, 0) @ vectors.T
 
     def _score(self) -> Callable[[Block], Array]:
         """The function that gives each working row's weight times its residual."""

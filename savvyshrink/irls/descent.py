@@ -11,6 +11,11 @@ from savvyshrink.moments.matrices import Array
 LADDER = np.split(0.5 ** np.arange(40), [3, 10, 25])
 
 
+def negligible(tol: float, deviance: float) -> float:
+    """The change in deviance below which R counts it as none."""
+    return tol * (0.1 + abs(deviance))
+
+
 @dataclass(frozen=True)
 class Descent:
     """Halve a step until its means are valid and, if it raises the deviance, until it lowers it.
@@ -18,7 +23,6 @@ class Descent:
     Attributes
     ----------
     tol : float
-        A change in deviance under ``tol · (0.1 + deviance)`` counts as none.
     greed : float
         The share of the predicted fall that a step must achieve. Asking for some keeps Fisher
         scoring from crossing a valley back and forth; savvyGLM asks for none.
@@ -32,25 +36,25 @@ class Descent:
         step, problem = proposal - point.params, point.problem
         # How fast the deviance falls at the start of the step. If convex, it never falls faster.
         fall = 2 * float(step @ problem.gram.dot(problem.b - point.params))
-        negligible = self.tol * (0.1 + abs(point.deviance))
+        least = negligible(self.tol, point.deviance)
 
         def accepts(length: float, deviance: float, first_valid: bool) -> bool:
             change = deviance - point.deviance
-            if first_valid and abs(change) < self.tol * (0.1 + abs(deviance)):
+            if first_valid and abs(change) < negligible(self.tol, deviance):
                 return True
-            return change <= -max(self.tol * (0.1 + abs(deviance)), self.greed * length * fall)
+            return change <= -max(negligible(self.tol, deviance), self.greed * length * fall)
 
         def move(length: float, reached: Point | None, blocked: bool) -> Move:
             if reached is None:
                 return Move(point, 0.0, "boundary" if blocked else "no_descent")
-            if abs(reached.deviance - point.deviance) >= self.tol * (0.1 + abs(reached.deviance)):
+            if abs(reached.deviance - point.deviance) >= negligible(self.tol, reached.deviance):
                 return Move(reached, length)
             return Move(reached, length, "boundary" if blocked else "tolerance")
 
-        if fall <= -negligible:
+        if fall <= -least:
             return move(0.0, None, blocked=False)
         # A step that is predicted to work gets a full pass, which also poses the next problem.
-        if problem.excess(proposal) - point.decrement < negligible:
+        if problem.excess(proposal) - point.decrement < least:
             reached = self.steps.at(proposal)
             if reached and accepts(1.0, reached.deviance, first_valid=True):
                 return move(1.0, reached, blocked=False)
@@ -58,7 +62,7 @@ class Descent:
         first_valid, blocked = True, False
         for lengths in LADDER:
             if not blocked or not first_valid:
-                lengths = lengths[(lengths * fall >= negligible) | (lengths == 1)]
+                lengths = lengths[(lengths * fall >= least) | (lengths == 1)]
             if not len(lengths):
                 break
             deviances = self.steps.deviances(point.params, step, lengths)

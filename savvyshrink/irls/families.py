@@ -11,6 +11,7 @@ from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
 from savvyshrink.errors import ShrinkageWarning, unknown, warn
+from savvyshrink.irls import tails
 from savvyshrink.irls.support import Support
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.rows import Block
@@ -160,6 +161,7 @@ class Family:
         if type(self.link) is links.Logit:
             return mu * (1 - mu)
         slope = self.link.inverse_deriv(eta)
+        # Probit, CLogLog and the other links onto (0, 1) all subclass Logit.
         return np.fmax(slope, EPS) if isinstance(self.link, links.Logit) else slope
 
     def variance(self, mu: Array) -> Array:
@@ -174,32 +176,66 @@ class Family:
             return (weights * block.y + 0.5) / (weights + 1)
         return block.y + 0.1 if self.support.low == 0 and self.support.includes_low else block.y
 
-    def deviance(self, block: Block, mu: Array) -> float:
+    def deviance(self, block: Block, eta: Array, mu: Array) -> float:
+        """The deviance. statsmodels' caps it where ``y/μ``, or a probability, is tiny."""
+        y, source = block.y, self.source
+        if isinstance(source, families.Gamma):
+            return 2 * block.total((y - mu) / mu - np.log(y / mu))
+        if isinstance(source, families.NegativeBinomial):
+            size = 1 / source.alpha
+            return 2 * block.total(
+                special.xlogy(y, y / mu) - (y + size) * np.log((y + size) / (mu + size))
+            )
+        if far := self._in_tails(eta, mu):
+            rows, exact = far
+            each = source.resid_dev(y, mu) ** 2
+            each[rows] = -2 * (
+                special.entr(y[rows]) + special.entr(1 - y[rows]) + exact.loglike(y[rows])
+            )
+            return block.total(each)
         weights = block.total_weights
-        return float(self.source.deviance(block.y, mu, 1.0 if weights is None else weights))
+        return float(source.deviance(y, mu, 1.0 if weights is None else weights))
+
+    def working_residuals(self, y: Array, eta: Array, mu: Array) -> tuple[Array, Array]:
+        """``(y − μ) dη/dμ``, and its weight for a row whose own is 1."""
+        slope = self.slope(eta, mu)
+        residuals, weights = (y - mu) / slope, slope / self.variance(mu) * slope
+        if far := self._in_tails(eta, mu):
+            rows, exact = far
+            misfit = y[rows] != mu[rows].round()
+            residuals[rows[misfit]] = (exact.score(y[rows]) / weights[rows])[misfit]
+        return residuals, weights
 
     def working(self, block: Block, eta: Array, mu: Array) -> Block:
         """The rows of one least-squares step: the working response and weights."""
-        slope = self.slope(eta, mu)
-        z = (block.y - mu) / slope + (eta if block.offset is None else eta - block.offset)
-        weights = slope / self.variance(mu) * slope
+        residuals, weights = self.working_residuals(block.y, eta, mu)
+        z = residuals + (eta if block.offset is None else eta - block.offset)
         return replace(
             block, y=z, weights=weights if block.weights is None else weights * block.weights
         )
+
+    def _in_tails(self, eta: Array, mu: Array) -> tuple[Array, tails.Tails] | None:
+        """The rows whose probabilities are too near 0 or 1 to compute with, if there are any."""
+        exact = tails.BY_LINK.get(type(self.link)) if self.support.is_binomial else None
+        if exact is None or (mu.min() > tails.TAIL and mu.max() < 1 - tails.TAIL):
+            return None
+        rows = np.flatnonzero(np.abs(mu - 0.5) >= 0.5 - tails.TAIL)
+        return rows, exact(eta[rows])
 
     def curvature_ratio(self, y: Array, mu: Array) -> Array:
         """Each row's observed information over its expected."""
         bend = self.source.variance.deriv(mu) / self.variance(mu)
         return 1 + (y - mu) * (bend + self.link.deriv2(mu) / self.link.deriv(mu))
 
-    def loglike(self, block: Block, mu: Array, scale: float) -> float:
+    def loglike(self, block: Block, eta: Array, mu: Array, scale: float) -> float:
         """The log-likelihood. A proportion's weight is its number of trials."""
         y = block.y
         weights = np.ones(len(y)) if block.weights is None else block.weights
         if self.support.is_binomial:
             n = weights if block.trials is None else block.trials
             ways = -np.log1p(n) - special.betaln(n * y + 1, n * (1 - y) + 1)
-            return block.total(ways / n + special.xlogy(y, mu) + special.xlog1py(1 - y, -mu))
+            saturated = block.total(ways / n - special.entr(y) - special.entr(1 - y))
+            return saturated - self.deviance(block, eta, mu) / 2
         counts = 1.0 if block.counts is None else block.counts
         return float(self.source.loglike(y, mu, weights, counts, scale))
 

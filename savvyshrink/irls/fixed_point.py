@@ -13,6 +13,7 @@ from savvyshrink.moments.matrices import Array
 # The squared distance to the fixed point is compared with this share of `tol` times the deviance,
 # which fixes the coefficients to about a millionth of a standard error.
 DISTANCE_SHARE = 1e-6
+ROUNDING = 1e-12
 # Extrapolation looks back over this many points, and goes at most this many plain steps' length.
 MEMORY = 6
 REACH = 4.0
@@ -40,7 +41,9 @@ class FixedPoint:
     def __call__(self, point: Point, proposal: Array) -> Move:
         step, root = proposal - point.params, point.problem.gram.root
         distance = _norm(root, step)
-        if distance**2 <= DISTANCE_SHARE * self.tol * (0.1 + point.deviance):
+        # An exact fit has no deviance to compare with, so rounding sets a floor.
+        rounding = (ROUNDING * _norm(root, proposal)) ** 2
+        if distance**2 <= DISTANCE_SHARE * self.tol * (self._unit + point.deviance) + rounding:
             return Move(point, 0.0, "tolerance")
         self._taken += 1
         is_lost = self._taken > PATIENCE or (self._taken > 1 and distance**2 > point.deviance / 4)
@@ -58,6 +61,11 @@ class FixedPoint:
                 return Move(reached, _norm(root, step) / distance)
             step = step / 2
         return self._restart(point) or Move(point, 0.0, "boundary")
+
+    @property
+    def _unit(self) -> float:
+        """A deviance that counts as small, which exists only where the dispersion is 1."""
+        return 0.1 if self.steps.family.has_unit_dispersion else 0.0
 
     @cached_property
     def _constant_fit(self) -> Point:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -43,7 +44,7 @@ def loglike(steps: Steps, params: Array, scale: float) -> float:
     family = steps.family
     if scale == 0:
         return np.inf
-    return _total(steps, params, lambda block, mu: family.loglike(block, mu, scale))
+    return _total(steps, params, partial(family.loglike, scale=scale))
 
 
 def deviance(steps: Steps, params: Array) -> float:
@@ -55,16 +56,17 @@ def pearson_chi2(steps: Steps, params: Array) -> float:
     """The weighted sum of ``(y − μ)²/Var(μ)``."""
     family = steps.family
     return _total(
-        steps, params, lambda block, mu: block.total((block.y - mu) ** 2 / family.variance(mu))
+        steps, params, lambda block, _, mu: block.total((block.y - mu) ** 2 / family.variance(mu))
     )
 
 
-def _total(steps: Steps, params: Array, measure: Callable[[Block, Array], float]) -> float:
+def _total(steps: Steps, params: Array, measure: Callable[[Block, Array, Array], float]) -> float:
     family = steps.family
 
     def evaluate(block: Block) -> float:
         # statsmodels takes logs of zero in branches that it then discards.
         with np.errstate(all="ignore"):
-            return measure(block, family.mean(linear_predictor(block, params)))
+            eta = linear_predictor(block, params)
+            return measure(block, eta, family.mean(eta))
 
     return sum_blocks(steps.rows, evaluate)

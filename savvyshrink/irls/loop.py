@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Integral
 
-from savvyshrink.irls.descent import Descent
+from savvyshrink.irls.descent import Descent, negligible
 from savvyshrink.irls.fixed_point import FixedPoint
-from savvyshrink.irls.start import first_move, given_point
+from savvyshrink.irls.start import first_move, given_point, valid_point
 from savvyshrink.irls.steps import Move, Point, Steps
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
@@ -16,6 +17,10 @@ from savvyshrink.progress import track
 ML_GREED = 0.2
 # Off the canonical link ML converges only linearly, so a settled deviance leaves digits to gain.
 POLISH = 1e-6
+# ML has not converged while a step promises this many times what counts as no change.
+UNSETTLED = 100
+# A fit from the user's start is lost if it ends with this many times a constant's deviance.
+LOST = 2
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,8 @@ class Control:
     progress: bool = False
 
     def __post_init__(self) -> None:
-        if not (self.maxiter >= 1 and self.tol > 0):
-            raise ValueError("maxiter must be at least 1, and tol must be positive.")
+        if not (isinstance(self.maxiter, Integral) and self.maxiter >= 1 and self.tol > 0):
+            raise ValueError("maxiter must be a positive integer, and tol a positive number.")
 
 
 @dataclass(frozen=True)
@@ -74,23 +79,30 @@ def iterate(
     return path
 
 
-def first_step(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:
+def first_step(
+    steps: Steps, propose: Callable[[Problem], Array], start_params: Array | None
+) -> Path:
     """The path after a first step that, as in R, need not lower the deviance."""
-    start, move = first_move(steps, propose, control.start_params)
+    start, move = first_move(steps, propose, start_params)
     return Path.at(start).after(move)
 
 
 def begin(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:
-    """The path at the user's start, from which a free step could overshoot, or else after one."""
-    if control.start_params is None:
-        return first_step(steps, propose, control)
-    return Path.at(given_point(steps, control.start_params))
+    """For methods whose answer does not depend on the start: the user's, if it beats a constant."""
+    if control.start_params is not None:
+        start = given_point(steps, control.start_params)
+        if start.deviance <= valid_point(steps).deviance:
+            return Path.at(start)
+    return first_step(steps, propose, None)
 
 
 def descend(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:
     """Follow savvyGLM: stop when the deviance settles, or when no halving lowers it."""
-    path = first_step(steps, propose, control)
-    return iterate(path, propose, Descent(steps, control.tol), control)
+    path = first_step(steps, propose, control.start_params)
+    path = iterate(path, propose, Descent(steps, control.tol), control)
+    if control.start_params is None or path.end.deviance <= LOST * valid_point(steps).deviance:
+        return path
+    return replace(path, stop_reason="stalled")
 
 
 def find_fixed_point(steps: Steps, propose: Callable[[Problem], Array], control: Control) -> Path:
@@ -102,19 +114,21 @@ def maximise(steps: Steps, control: Control, path: Path | None = None) -> Path:
     """Maximise the likelihood, from the start or from where `path` ended."""
     path = path or begin(steps, _least_squares, control)
     path = iterate(path, _least_squares, Descent(steps, control.tol, ML_GREED), control)
-    if path.stop_reason != "no_descent":
-        return path
-    settled = path.end.decrement < 100 * control.tol * (0.1 + path.end.deviance)
-    return replace(path, stop_reason="tolerance" if settled else "stalled")
+    return replace(path, stop_reason="tolerance") if path.stop_reason == "no_descent" else path
 
 
 def polish(steps: Steps, control: Control, path: Path) -> Path:
-    """Refine a maximum that exists, until the coefficients have settled as well as the deviance."""
-    negligible = POLISH * control.tol * path.end.deviance
-    if path.stop_reason != "tolerance" or path.end.decrement <= negligible or negligible <= 0:
+    """Refine a maximum that exists, and check that the coefficients have settled too."""
+    if path.stop_reason != "tolerance":
         return path
-    tighter = replace(control, tol=negligible / (0.1 + path.end.deviance))
-    return replace(maximise(steps, tighter, path), stop_reason="tolerance")
+    wanted = POLISH * control.tol * path.end.deviance
+    if 0 < wanted < path.end.decrement:
+        path = maximise(
+            steps, replace(control, tol=wanted / negligible(1, path.end.deviance)), path
+        )
+    if path.end.decrement < UNSETTLED * negligible(control.tol, path.end.deviance):
+        return replace(path, stop_reason="tolerance")
+    return replace(path, stop_reason="stalled") if path.stop_reason == "tolerance" else path
 
 
 def _least_squares(problem: Problem) -> Array:

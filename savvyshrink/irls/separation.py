@@ -34,7 +34,7 @@ def find_separation(steps: Steps, point: Point, ml: Callable[[], Path]) -> Separ
     A Newton step's weighted residuals are orthogonal to the columns. If each keeps the sign that
     it had before the step, no direction can improve every row at once (Stiemke's lemma).
     """
-    if not steps.family.unreachable or point.problem.df_resid == 0:
+    if not steps.family.unreachable:
         return None
     if _greatest_gain(steps, point) < OVERLAP_PROOF:
         return None
@@ -62,8 +62,7 @@ def _gains(steps: Steps, point: Point) -> Callable[[Block], Array]:
             return np.zeros(len(change))
         eta = linear_predictor(block, params)
         with np.errstate(all="ignore"):
-            mu = family.mean(eta)
-            gain = change * family.slope(eta, mu) / (block.y - mu)
+            gain = change / family.working_residuals(block.y, eta, family.mean(eta))[0]
         extreme = (block.y == family.unreachable[0]) | (block.y == family.unreachable[-1])
         return np.where(extreme, gain, 0.0)
 

@@ -16,6 +16,10 @@ from savvyshrink.moments.terms import Term
 
 # Leaves a step seven good digits, which is more than its stopping rule asks for.
 STEP_PIVOT_FLOOR = 1e-9
+# A larger sum of squares could overflow in the products with the design.
+MAX_SUM = 1e250
+# A linear predictor this near a bound, as a share of the largest, is on it.
+ON_BOUND = 1e-7
 
 
 @dataclass(frozen=True)
@@ -86,10 +90,10 @@ class Steps:
                 else:
                     eta = linear_predictor(block, params)
                 mu = family.mean(eta)
-                working, deviance = family.working(block, eta, mu), family.deviance(block, mu)
+                working, deviance = family.working(block, eta, mu), family.deviance(block, eta, mu)
                 assert working.weights is not None
                 size = deviance + working.weights @ (1 + working.y**2)
-            if family.allows(eta) and size < 1e200:
+            if family.allows(eta) and size < MAX_SUM:
                 return working, deviance
             return replace(block, y=0 * block.y, weights=0 * block.y), math.inf
 
@@ -114,9 +118,22 @@ class Steps:
                 return np.array([deviance(block, start + length * change) for length in lengths])
 
         def deviance(block: Block, eta: Array) -> float:
-            return family.deviance(block, family.mean(eta)) if family.allows(eta) else math.inf
+            return family.deviance(block, eta, family.mean(eta)) if family.allows(eta) else math.inf
 
         return np.nan_to_num(sum_blocks(self.rows, evaluate), nan=np.inf, posinf=np.inf)
+
+    def is_on_boundary(self, params: Array) -> bool:
+        """Whether a mean has come to rest on an edge of its range that responses can reach."""
+        low, high = self.family.bounds
+        if not self.family.support.includes_low or (low, high) == (-math.inf, math.inf):
+            return False
+
+        def extremes(block: Block) -> Array:
+            eta = linear_predictor(block, params)
+            return np.array([np.maximum(low - eta, eta - high).max(), np.abs(eta).max()])
+
+        overshoot, size = sum_blocks(self.rows, extremes, np.maximum)
+        return bool(-overshoot < ON_BOUND * size)
 
     def with_dispersion(self, problem: Problem) -> Problem:
         """The problem with a known dispersion: 1 for 0/1 data, and at least 1 for counts."""

@@ -43,7 +43,8 @@ class GLMFitter:
         if isinstance(self.scale, str) and self.scale.lower() not in ("x2", "dev"):
             raise ValueError(unknown("scale", self.scale, ("X2", "dev")))
         if not (
-            isinstance(self.scale, str | None) or (isinstance(self.scale, Real) and self.scale > 0)
+            isinstance(self.scale, str | None)
+            or (isinstance(self.scale, Real) and 0 < self.scale < math.inf)
         ):
             raise ValueError(f"scale must be 'X2', 'dev' or a positive number, not {self.scale!r}.")
         self.steps = Steps(
@@ -96,12 +97,16 @@ class GLMFitter:
     def _record(self, recipe: Recipe, path: loop.Path) -> Fit:
         point, problem, k = path.end, path.end.problem, len(path.end.params)
         found = replace(estimate(self._posed(recipe, problem), recipe), params=point.params)
-        scale, df_scale = self._dispersion(point)
+        scale, df_scale = self._dispersion(point, recipe)
         middle, errors = self._filling(point, scale)
-        separation = self._separated(point)
+        # Without residual degrees of freedom, of course the rows separate; only ML minds.
+        separation = None if recipe.shrinks and not problem.df_resid else self._separated(point)
+        if self.steps.is_on_boundary(point.params):
+            path = replace(path, stop_reason="boundary")
         separating = self._blame(separation.columns, problem) if separation else ()
         if separation and path.stop_reason == "maxiter" and {*separation.columns} & {*recipe.keep}:
             path = replace(path, stop_reason="separation")
+        is_local = recipe.shrinks or self.cov.is_robust
         fit = assemble(
             problem,
             found,
@@ -109,7 +114,8 @@ class GLMFitter:
             errors,
             scale,
             df_scale,
-            unbounded=separation.directions if separation else None,
+            # ML's own nonrobust covariance already holds these directions.
+            unbounded=separation.directions if separation and is_local else None,
             goodness=deferred(k, self._goodness, point.params, point.deviance, scale),
             unshrunk=deferred(k, self._checked_unshrunk) if recipe.shrinks else None,
             iteration=Iteration(path.stop_reason, path.deviances, path.step_lengths, separating),
@@ -124,7 +130,7 @@ class GLMFitter:
             self.dataset.check_unchanged()
         return self.unshrunk
 
-    def _dispersion(self, point: Point) -> tuple[float, float]:
+    def _dispersion(self, point: Point, recipe: Recipe) -> tuple[float, float]:
         """The scale and its degrees of freedom. Like s², it comes from unshrunk residuals."""
         problem, scale = point.problem, self.scale
         if scale is None and self.family.has_unit_dispersion:
@@ -133,7 +139,7 @@ class GLMFitter:
             return float(scale), math.inf
         if scale and scale.lower() == "dev" and problem.df_resid > 0:
             return max(point.deviance - point.decrement, 0.0) / problem.df_resid, problem.df_resid
-        return noise_variance(problem), problem.df_resid
+        return noise_variance(problem, recipe), problem.df_resid
 
     def _filling(self, point: Point, scale: float) -> tuple[Array | float, Errors]:
         problem, family, params = point.problem, self.family, point.params

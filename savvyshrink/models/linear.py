@@ -187,15 +187,16 @@ class ShrinkageOLS(RegressionModel):
         model = self if grouped.dataset.n_missing == self.dataset.n_missing else grouped
         _, problem = model._read(any(recipe.method.needs_quartic for recipe in recipes))
         model._warn_if_collinear(problem.gram, problem.df_resid)
-        scale = noise_variance(problem)
-        middle: Array | float = scale
+        filling = None
         errors = Errors(cov.name, cov.use_t, problem.df_resid)
         if cov.is_robust and problem.df_resid > 0:
             rows = grouped.dataset.require_rows(f"cov_type={cov.name!r}")
             grouped.dataset.check_unchanged()
-            middle, errors = robust_filling(cov, Sandwich(problem, rows))
+            filling, errors = robust_filling(cov, Sandwich(problem, rows))
 
         def fit(recipe: Recipe) -> ShrinkageOLSResults:
+            scale = noise_variance(problem, recipe)
+            middle = scale if filling is None else filling
             record = assemble_linear(problem, recipe, middle, errors, scale, model._goodness)
             return ShrinkageOLSResults(model, record)
 

@@ -10,7 +10,7 @@ from savvyshrink.moments.cholesky import partial_root
 from savvyshrink.moments.gram import Gram
 from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import RANK_TOLERANCE, Problem
-from savvyshrink.moments.summary import Moments, from_root
+from savvyshrink.moments.summary import Moments, split_means
 
 # Products in float64 cannot tell a smaller share of a sum of squares from zero.
 PRODUCT_PRECISION = 1e-13
@@ -53,7 +53,7 @@ def from_products(xtx: Array, xty: Array, yty: float, nobs: int, intercept: int 
     rank = len(root) - (intercept is None)
     if rank > nobs:
         raise ValueError(f"No data have these moments: they need {rank} rows, but nobs is {nobs}.")
-    moments = from_root(root, nobs)
+    moments = Moments(nobs, *split_means(root))
     if intercept is None:
         return moments
     centred = moments.root.copy()

@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from savvyshrink.moments.cholesky import solve_triangle
 from savvyshrink.moments.matrices import Array, squared_norms
-from savvyshrink.moments.spectrum import Spectrum, diagonalise, from_root
+from savvyshrink.moments.spectrum import Spectrum, diagonalise, spectrum_of_root
 
 # Σ's own eigenvalues have nine good digits down to this fraction of the largest.
 EIGENVALUE_FLOOR = 1e-7
@@ -90,7 +90,7 @@ class Gram:
             found = Spectrum(dual.values, self.root.T @ (dual.vectors / lengths))
         if found.values[-1] > EIGENVALUE_FLOOR * found.values[0]:
             return found
-        return from_root(self.root)
+        return spectrum_of_root(self.root)
 
     @cached_property
     def aliases(self) -> Array:

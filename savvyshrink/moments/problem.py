@@ -17,6 +17,8 @@ from savvyshrink.moments.terms import Term
 # or under this many times the precision of its values.
 RANK_TOLERANCE = 2e-12
 VALUE_PRECISION = 16 * np.finfo(float).eps
+# Columns add up to a constant if they miss it by less than this share.
+SPAN_TOLERANCE = 2e-10
 
 # Makes one more pass over the problem's rows, adding up a function of each block.
 RowSum: TypeAlias = Callable[[Callable[[Block], Any]], Any]
@@ -146,9 +148,26 @@ def _through_origin(moments: Moments, noise: Array) -> tuple[Gram, Array, float,
     ones = np.eye(len(root), 1)
     gram, explained, residuals = factorise(root[:, :k], noise, np.hstack([root[:, k:], ones]))
     rss, off_constant = squared_norms(residuals.T).tolist()
-    # Columns that span every row span the ones too, without meaning to.
-    spans_ones = off_constant < RANK_TOLERANCE**2 * 1e4 and gram.rank < moments.nobs
-    return gram, explained[:, 0], rss, gram.least_squares(explained[:, 1]) if spans_ones else None
+    constant = None
+    if gram.rank >= moments.nobs:
+        # Columns that span every row span the ones too, without meaning to.
+        constant = _full_set_of_dummies(moments)
+    elif off_constant < SPAN_TOLERANCE**2:
+        constant = gram.least_squares(explained[:, 1])
+    return gram, explained[:, 0], rss, constant
+
+
+def _full_set_of_dummies(moments: Moments) -> Array | None:
+    """Ones for the first run of neighbouring columns whose shares and rows both add up to 1."""
+    totals = np.append(0.0, np.cumsum(np.clip(moments.mean[:-1], 0, 2)))
+    ends = np.searchsorted(totals, totals + 1 - SPAN_TOLERANCE).clip(max=len(totals) - 1)
+    for start in np.flatnonzero(np.abs(totals[ends] - totals - 1) < SPAN_TOLERANCE):
+        run = slice(start, ends[start])
+        if np.linalg.norm(moments.root[:, run].sum(axis=1)) < SPAN_TOLERANCE * moments.weight**0.5:
+            constant = np.zeros(len(totals) - 1)
+            constant[run] = 1.0
+            return constant
+    return None
 
 
 def _leading(first: Array, size: int) -> Array:

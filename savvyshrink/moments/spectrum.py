@@ -69,7 +69,7 @@ def diagonalise(matrix: Array, rank: int) -> Spectrum:
     return Spectrum(values[::-1][:rank], np.asfortranarray(inner[:, ::-1][:, :rank]), reflections)
 
 
-def from_root(root: Array) -> Spectrum:
+def spectrum_of_root(root: Array) -> Spectrum:
     """The nonzero spectrum of ``root'root``, with even its smallest eigenvalues accurate."""
     # Pivoting grades the root, and the SVD of a graded matrix keeps its relative accuracy.
     graded, pivots = linalg.qr(root, mode="r", pivoting=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -82,10 +82,10 @@ def take_moments(
     return rows.reduce(lambda table: _summarise(table, reweigh, quartic, floor), Moments.merge)
 
 
-def from_root(root: Array, nobs: float, shift: Array | float = 0.0, *others: Any) -> Moments:
-    """Moments from a root of ``[1, x − shift, y − shift]`` whose first row is the ones'."""
+def split_means(root: Array, shift: Array | float = 0.0) -> tuple[float, Array, Array]:
+    """The weight, means and centred root, from a root of ``[1, x − shift, y − shift]``."""
     ones = float(root[0, 0])
-    return Moments(nobs, ones**2, shift + root[0, 1:] / (ones or 1.0), root[1:, 1:], *others)
+    return ones**2, shift + root[0, 1:] / (ones or 1.0), root[1:, 1:]
 
 
 def quartic_sum(block: Block) -> float:
@@ -125,7 +125,7 @@ def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: floa
         if all(column > k for column in partial.weak):
             pivots = np.array([column - 1 for column in partial.strong if 0 < column <= k], int)
     nobs, loss, fourth = totals.tolist()
-    return from_root(root, nobs, shift, pivots, fourth if quartic else None, loss)
+    return Moments(nobs, *split_means(root, shift), pivots, fourth if quartic else None, loss)
 
 
 def _centre_rows(z: Array) -> Array:

@@ -21,7 +21,7 @@ FAILURES = {
         "The fit stopped at the boundary of the valid means, where standard errors do not hold. "
         "Consider a link that does not restrict the linear predictor, such as log or logit."
     ),
-    "stalled": "The fit did not converge: no step lowered the deviance. Try other start_params.",
+    "stalled": "The fit did not converge: it is stuck far from a solution. Try other start_params.",
 }
 
 

@@ -10,7 +10,7 @@ from savvyshrink.design import Dataset
 from savvyshrink.errors import listing
 from savvyshrink.inference.risk import Risk
 from savvyshrink.results.record import Fit
-from savvyshrink.results.report import Panel, count, number
+from savvyshrink.results.report import Panel, number
 
 # SURE is noisy, so a smaller excess over the baseline is not called a loss.
 CLEARLY_BEHIND = 1.5
@@ -141,8 +141,8 @@ def data_notes(fit: Fit, dataset: Dataset, baseline: str) -> Iterator[str]:
     gram = fit.covariance.gram
     if not fit.covariance.exists:
         yield (
-            f"With {gram.size} columns and {count(fit.nobs)} rows there are no residual degrees of "
-            f"freedom, so {baseline}, standard errors and coefficient risk do not exist."
+            "The columns are as many as the rows, or more. With no residual degrees of freedom, "
+            f"{baseline}, standard errors and coefficient risk do not exist."
         )
     elif not gram.full_rank:
         yield describe_collinearity(~gram.identified, dataset.names)
@@ -159,9 +159,14 @@ def describe_collinearity(unidentified: np.ndarray, names: Sequence[str]) -> str
 
 def shrinkage_notes(fit: Fit, names: Sequence[str], baseline: str) -> Iterator[str]:
     """What was shrunk, toward what, and what that does to the intervals."""
-    yield f"Intervals allow for the shift from {baseline}, so are never shorter than {baseline}'s."
+    if fit.covariance.exists and not fit.covariance.unbounded.size:
+        yield (
+            f"Intervals allow for the shift from {baseline}, "
+            f"so are never shorter than {baseline}'s."
+        )
     if fit.choice.kept:
-        yield f"Not shrunk: {listing(names[at] for at in fit.choice.kept)} (refitted given the rest)."
+        kept = listing(names[at] for at in fit.choice.kept)
+        yield f"Not shrunk: {kept} (refitted given the rest)."
     if fit.choice.has_target:
         yield "Shrunk toward the given target, not toward zero."
 
