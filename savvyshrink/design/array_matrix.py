@@ -15,6 +15,9 @@ from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.rows import block_rows
 from savvyshrink.moments.threads import in_shares, single_threaded_blas
 
+# Reading one column of every row would cost as much as a quarter of the fit, only for a name.
+NAMING_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class ArrayMatrix:
@@ -70,11 +73,13 @@ class ArrayMatrix:
         }
 
     def constant_column(self) -> int | None:
-        """The first column whose values are all the same."""
-        rows = slice(None) if self.positions is None else self.positions
-        first, last = (0, -1) if self.positions is None else self.positions[[0, -1]]
-        for j in (self.data[first] == self.data[last]).nonzero()[0].tolist():
-            if not np.count_nonzero(self.data[rows, j] != self.data[first, j]):
+        """The column to name "const": the first that is one nonzero value in evenly spaced rows."""
+        spaced = slice(None, None, self.shape[0] // NAMING_ROWS + 1)
+        rows = spaced if self.positions is None else self.positions[spaced]
+        ends = (0, -1) if self.positions is None else self.positions[[0, -1]]
+        first, last = self.data[ends[0]], self.data[ends[1]]
+        for j in (first == last).nonzero()[0].tolist():
+            if first[j] and not np.count_nonzero(self.data[rows, j] != first[j]):
                 return j
         return None
 

@@ -22,7 +22,7 @@ def ledoit_wolf(problem: Problem) -> Shrinker:
     # Σ has the same Frobenius norm as its counterpart on the rows' side, which may be smaller.
     smaller = gram.matrix if gram.full_rank else gram.root @ gram.root.T
     squared_norm = np.vdot(smaller, smaller) / n**2
-    mean = gram.diagonal.mean() / n
+    mean = smaller.trace() / (gram.size * n)
     dispersion = squared_norm - gram.size * mean**2
     noise = (quartic / n - squared_norm) / n
     if noise <= 0:
@@ -53,7 +53,7 @@ def _quadratic_inverse_eigenvalues(values: Array, k: int, n: float) -> Array:
     # In terms of (q_j − q_i)/q_j, which neither overflows nor depends on the units.
     gaps = 1 - q[:, None] / q
     kernel = 1 / (gaps**2 + h**2)
-    theta, eta = (gaps * kernel).mean(axis=1), h * kernel.mean(axis=1)
+    theta, eta = (gaps * kernel).sum(axis=1) / len(q), h / len(q) * kernel.sum(axis=1)
     if k <= n:
         shrunk = values / ((1 - c) ** 2 + 2 * c * (1 - c) * theta + c**2 * (theta**2 + eta**2))
         return shrunk * values.sum() / shrunk.sum()

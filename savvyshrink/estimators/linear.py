@@ -24,20 +24,23 @@ def linear(problem: Problem, *, variant: Literal["revised", "savvySh"] = "revise
     def times_m_transposed(v: Array) -> Array:
         return gram.dot(inverse_d * v) - v
 
-    def smoother(v: Array) -> Array:
-        return gram.project(v + rho * times_m(v))
-
-    scale, step = problem.scale, times_m(b)
-    if variant == "revised":
-        bias_gradient = 2 * times_m_transposed(step)
-    else:
-        bias_gradient = times_m(step) + times_m_transposed(times_m_transposed(b))
-        if not problem.scale_is_known and problem.nobs > gram.rank:
-            scale = problem.rss / (problem.nobs - gram.rank)
-    bias = float(np.vdot(b, bias_gradient)) / 2
-    variance = scale * float(gram.inverse_diagonal.sum() - inverse_d.sum())
+    scale, step, is_revised = problem.scale, times_m(b), variant == "revised"
+    if not (is_revised or problem.scale_is_known) and problem.nobs > gram.rank:
+        scale = problem.rss / (problem.nobs - gram.rank)
+    partner = step if is_revised else times_m_transposed(b)
+    bias = float(np.vdot(partner, step))
+    variance = scale * float((gram.inverse_diagonal - inverse_d[:, 0]).sum())
     if variance <= 0 or variance + bias <= 0:
         return unchanged(rho=0.0)
     rho = min(variance / (variance + bias), 1.0)
-    feedback = rank_one(gram.project(step)[:, 0], -(rho**2) / variance * bias_gradient[:, 0])
+
+    def smoother(v: Array) -> Array:
+        return gram.project(v + rho * times_m(v))
+
+    def feedback(v: Array) -> Array:
+        gradient = times_m_transposed(partner) + (times_m_transposed if is_revised else times_m)(
+            step
+        )
+        return rank_one(gram.project(step)[:, 0], -(rho**2) / variance * gradient[:, 0])(v)
+
     return Shrinker(smoother, feedback if rho < 1 else no_feedback, {"rho": rho})

@@ -1,10 +1,10 @@
 """Slab regression (Asimit et al. 2025): penalties on the squares of linear combinations."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import lapack
 
 from savvyshrink.estimators.shrinker import (
     Shrinker,
@@ -43,7 +43,7 @@ def slab(
         a0, a1, a2, a3 = u @ u, u @ solved, solved @ solved, solved @ gram.solve(solved)
         floor, gain = max(a0 * a3 / a2 - a1, 0.0), a3 / a2
     shrinker = _slabs(problem, u[None, :], mu, floor, gain)
-    return replace(shrinker, tuning={"mu": float(shrinker.tuning["mu"][0])})
+    return Shrinker(shrinker.smoother, shrinker.feedback, {"mu": float(shrinker.tuning["mu"][0])})
 
 
 def generalised_slab(
@@ -112,7 +112,7 @@ def _slabs(
         softness = floor + gain * offsets**2 / problem.scale
         chosen = np.where(softness > 0, reciprocal(softness), np.inf)
     penalties = np.minimum(chosen, hardest)
-    left, singular, right = np.linalg.svd(whitened.T * np.sqrt(penalties), full_matrices=False)
+    left, singular, right, _ = lapack.dgesdd(whitened.T * np.sqrt(penalties), full_matrices=False)
     damping = singular / (1 + singular**2)
     back = gram.inverse_root @ left
 

@@ -1,11 +1,24 @@
 """A block as the weighted columns ``[1, x, y]``, moved near zero so that products keep digits."""
 
+import threading
+
 import numpy as np
 
 from savvyshrink.moments.matrices import Array, BlockMatrix, Split
 from savvyshrink.moments.rows import Block, Table
 
 SAMPLE_ROWS = 16
+
+
+class Scratch(threading.local):
+    """Each thread's memory for one block, since fresh pages can cost a fifth of a pass."""
+
+    _cells: Array = np.empty(0)
+
+    def take(self, rows: int, columns: int, by_rows: bool) -> Array:
+        if len(self._cells) < rows * columns:
+            self._cells = np.empty((rows + 1) * columns)  # Blocks differ by at most one row.
+        return self._cells[: rows * columns].reshape((rows, columns), order="C" if by_rows else "F")
 
 
 def origin(table: Table, with_response: bool) -> Array:
@@ -27,12 +40,11 @@ def _dense_part(x: BlockMatrix) -> tuple[Array, Array | slice]:
     return (x.dense, x.dense_columns) if isinstance(x, Split) else (x, slice(x.shape[1]))
 
 
-def augment(block: Block, shift: Array) -> BlockMatrix:
-    """``[1, x − shift, y − shift]``, times the root of the weights."""
+def augment(block: Block, shift: Array, scratch: Scratch) -> BlockMatrix:
+    """``[1, x − shift, y − shift]`` times the root of the weights, until the next block's."""
     x, weights = block.x, block.total_weights
     dense, at = _dense_part(x)
-    by_rows = dense.strides[0] > dense.strides[1]
-    z = np.empty((len(dense), dense.shape[1] + 2), order="C" if by_rows else "F")
+    z = scratch.take(len(dense), dense.shape[1] + 2, by_rows=dense.strides[0] > dense.strides[1])
     roots = None if weights is None else np.sqrt(weights)
     _shift_and_scale(dense, shift[at], roots, out=z[:, 1:-1])
     z[:, 0] = 1.0 if roots is None else roots

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from savvyshrink.moments.augment import augment, origin
+from savvyshrink.moments.augment import Scratch, augment, origin
 from savvyshrink.moments.cholesky import PartialRoot, partial_root, solve_triangle
 from savvyshrink.moments.matrices import (
     Array,
@@ -96,13 +96,13 @@ def quartic_sum(block: Block) -> float:
 
 def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: float) -> Moments:
     n, k = table.x.shape
-    shift = origin(table, with_response=reweigh is None)
+    shift, scratch = origin(table, with_response=reweigh is None), Scratch()
 
     def read(rows: slice) -> tuple[BlockMatrix, Array]:
         block = table.block(rows)
         block, loss = reweigh(block) if reweigh else (block, 0.0)
         totals = np.array([block.nobs, loss, quartic_sum(block) if quartic else 0.0])
-        return augment(block, shift), totals
+        return augment(block, shift, scratch), totals
 
     def multiply(rows: slice) -> tuple[Array, Array]:
         z, totals = read(rows)
