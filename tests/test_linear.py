@@ -1,10 +1,13 @@
 """The linear model without shrinkage is statsmodels'."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from samples import FORMULA, assert_close, regression, survey
+from threadpoolctl import threadpool_limits
 
 import savvyshrink as ss
 
@@ -202,3 +205,23 @@ def test_a_uniform_kernel_never_gives_a_negative_variance():
     y, x = regression(n=50)
     assert (np.diag(sm.OLS(y, x).fit(**options).cov_params()) < 0).any()
     assert (ss.ShrinkageOLS(y, x).fit("OLS", **options).bse >= 0).all()
+
+
+@pytest.mark.filterwarnings("ignore::savvyshrink.RankWarning")
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda model: model.fit("OLS", cov_type="HAC").bse,
+        lambda model: model.fit("LW", standardize=True).bse,
+        lambda model: model.fit("OLS").get_prediction().se_mean,
+    ],
+)
+def test_dummies_are_never_written_out_for_many_rows(work):
+    df = survey(60_000).assign(g=lambda d: d.index % 200, h=lambda d: d.index % 100)
+    model = ss.ShrinkageOLS.from_formula("y ~ x1 + C(g) + C(h)", df)
+    with threadpool_limits(1):
+        tracemalloc.start()
+        assert np.isfinite(work(model)).any()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 8 * len(df) * len(model.exog_names) / 3

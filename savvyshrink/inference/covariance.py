@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from savvyshrink.moments.gram import Gram
-from savvyshrink.moments.matrices import Array, BlockMatrix, quadratic_form, squared_norms, to_dense
+from savvyshrink.moments.matrices import Array, BlockMatrix, quadratic_form, squared_norms
+from savvyshrink.moments.rows import block_rows
 
 # A combination is estimable if it meets each dependency to within this share of its terms.
 ESTIMABLE_TOLERANCE = 1e-6
@@ -83,8 +84,15 @@ class Covariance:
         null = np.empty((gram.size, gram.size - gram.rank))
         null[gram.order] = np.vstack([gram.aliases, -np.eye(null.shape[1])])
 
+        sizes, height = np.abs(null), block_rows(null.shape[1])
+
         def test(x: BlockMatrix) -> Array:
-            size = np.abs(to_dense(x)) @ np.abs(null)
-            return (np.abs(x @ null) <= ESTIMABLE_TOLERANCE * size).all(axis=1)
+            magnitudes = abs(x)
+            pieces = (slice(at, at + height) for at in range(0, max(x.shape[0], 1), height))
+            obeys = (
+                np.abs(x[rows] @ null) <= ESTIMABLE_TOLERANCE * (magnitudes[rows] @ sizes)
+                for rows in pieces
+            )
+            return np.concatenate([each.all(axis=1) for each in obeys])
 
         return test

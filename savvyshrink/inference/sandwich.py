@@ -85,7 +85,7 @@ class Sandwich:
                 scores[lead:].T @ signal.oaconvolve(scores, one_sided, axes=0)[lead : len(scores)]
             )
 
-        half = table.fold(multiply)
+        half = table.fold(multiply, width=len(root))
         return self._repaired(half + half.T)
 
     def with_observed_bread(self, filling: Array, ratio: Callable[[Block], Array]) -> Array:

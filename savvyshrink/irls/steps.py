@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,11 @@ class Steps:
         moments = take_moments(rows, reweigh, self.quartic, STEP_PIVOT_FLOOR)
         if math.isinf(moments.loss):
             return None
-        problem = pose(moments, self.terms, lambda f: sum_blocks(rows, lambda b: f(reweigh(b)[0])))
+
+        def sum_rows(evaluate: Callable[[Block], Any]) -> Any:
+            return sum_blocks(rows, lambda b: evaluate(reweigh(b)[0]), width=len(moments.mean))
+
+        problem = pose(moments, self.terms, sum_rows)
         return Point(problem.b if params is None else params, moments.loss, problem)
 
     def deviances(self, origin: Array, step: Array, lengths: Array) -> Array:

@@ -160,7 +160,9 @@ class ShrinkageOLS(RegressionModel):
 
         def sum_rows(evaluate: Callable[..., Any]) -> Any:
             dataset.check_unchanged()
-            return sum_blocks(dataset.require_rows("This method"), evaluate)
+            return sum_blocks(
+                dataset.require_rows("This method"), evaluate, width=len(dataset.names)
+            )
 
         if self._factorised is None:
             moments = self._given or take_moments(dataset.require_rows("Fitting"), quartic=quartic)

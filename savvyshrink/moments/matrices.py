@@ -84,12 +84,21 @@ class Split:
             self, dense=self.dense[rows], codes=self.codes[rows], scales=self.scales[rows]
         )
 
+    def __abs__(self) -> "Split":
+        patterns = replace(self.patterns, values=np.abs(self.patterns.values))
+        return Split(
+            np.abs(self.dense), self.dense_columns, patterns, self.codes, np.abs(self.scales)
+        )
+
     def __matmul__(self, other: Array) -> Array:
         return self.dense @ other[self.dense_columns] + self.dummies_times(other)
 
     def dummies_times(self, other: Array) -> Array:
         """The part of ``self @ other`` that comes from the dummies."""
-        return ((self.patterns.matrix @ other).take(self.codes, axis=0).T * self.scales).T
+        patterns = self.patterns.matrix
+        if other.ndim > 1 and len(self.codes) < patterns.shape[0]:
+            return self.members.T @ patterns @ other  # Fewer rows than patterns.
+        return ((patterns @ other).take(self.codes, axis=0).T * self.scales).T
 
 
 BlockMatrix: TypeAlias = Array | Split

@@ -111,18 +111,26 @@ class Table:
             self.x.block(rows), self.y[rows], *(s if s is None else s[rows] for s in sides)
         )
 
-    def slices(self) -> list[slice]:
-        """One block, or an even number of equal ones, so that threads get equal shares."""
+    def slices(self, width: int = 0) -> list[slice]:
+        """One block, or an even number of equal ones, so that threads get equal shares.
+
+        Work that writes out `width` values for each row gets blocks short enough for that.
+        """
         n, height = len(self.y), self.x.block_rows
-        count = 1 if n <= height else 2 * -(-n // (2 * height))
+        height = min(height, block_rows(width)) if width else height
+        if n <= height:
+            return [slice(0, n)]
+        count = 2 * -(-n // (2 * height))
         return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
-    def fold(self, read: Callable[[slice], T], merge: Callable[[T, T], T] = operator.add) -> T:
+    def fold(
+        self, read: Callable[[slice], T], merge: Callable[[T, T], T] = operator.add, width: int = 0
+    ) -> T:
         """Merge what `read` gives for each slice, on several threads."""
-        if len(self.y) <= self.x.block_rows:
-            return read(slice(0, len(self.y)))
-        shares = in_shares(lambda share: reduce(merge, map(read, share)), self.slices())
-        return reduce(merge, shares)
+        slices = self.slices(width)
+        if len(slices) == 1:
+            return read(slices[0])
+        return reduce(merge, in_shares(lambda share: reduce(merge, map(read, share)), slices))
 
     def per_row(self, evaluate: Callable[[Block], Array]) -> Array:
         """Stack the values that `evaluate` gives for each block."""
@@ -138,10 +146,17 @@ class Table:
 
 
 def sum_blocks(
-    rows: Rows, evaluate: Callable[[Block], T], merge: Callable[[Any, Any], Any] = operator.add
+    rows: Rows,
+    evaluate: Callable[[Block], T],
+    merge: Callable[[Any, Any], Any] = operator.add,
+    width: int = 0,
 ) -> T:
     """One pass: add up, or otherwise merge, what `evaluate` gives for every block."""
-    return rows.reduce(lambda table: table.fold(lambda at: evaluate(table.block(at)), merge), merge)
+
+    def summarise(table: Table) -> T:
+        return table.fold(lambda at: evaluate(table.block(at)), merge, width)
+
+    return rows.reduce(summarise, merge)
 
 
 def add_each(left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:

@@ -152,7 +152,7 @@ def _complete(partial: PartialRoot, table: Table, read: Callable[[slice], BlockM
         return _compress(residuals), premultiply(residuals.T, z)
 
     remainder, overlap = table.fold(
-        measure, lambda a, b: (_compress(np.vstack([a[0], b[0]])), a[1] + b[1])
+        measure, lambda a, b: (_compress(np.vstack([a[0], b[0]])), a[1] + b[1]), width=len(weak)
     )
     # Rounding left a trace of the strong columns in the residuals.
     root[:, weak] += solve_triangle(triangle, overlap.T[strong], transposed=True)

@@ -37,7 +37,7 @@ CASES = {
 
 
 def time_calls(make_model, rows):
-    """The better of two runs of each call, on fresh fits, since results cache their parts."""
+    """The better of two runs of each quick call, on fresh fits, since results cache parts."""
     groups, stored = np.arange(len(rows)) % 100, io.BytesIO()
     make_model().fit().save(stored)
     on_results = {
@@ -63,7 +63,8 @@ def time_calls(make_model, rows):
         calls[name](res)
         return time.perf_counter() - start
 
-    return {name: milliseconds(min(once(name), once(name))) for name in calls}
+    times = {name: once(name) for name in calls}
+    return {name: milliseconds(t if t > 2 else min(t, once(name))) for name, t in times.items()}
 
 
 def slowest_summary():
