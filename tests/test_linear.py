@@ -225,3 +225,10 @@ def test_dummies_are_never_written_out_for_many_rows(work):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 8 * len(df) * len(model.exog_names) / 3
+
+
+def test_hac_with_many_levels():
+    df, formula = survey(40_000).assign(g=lambda d: d.index % 160), "y ~ x1 + C(g)"
+    options = {"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}
+    theirs = sm.OLS(df.y, np.c_[np.ones(len(df)), np.eye(160)[df.g, 1:], df.x1]).fit(**options)
+    assert_close(ss.ShrinkageOLS.from_formula(formula, df).fit("OLS", **options).bse, theirs.bse)

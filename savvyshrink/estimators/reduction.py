@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -100,11 +101,22 @@ class Unreduced:
 
 Coordinates: TypeAlias = Reduction | Unreduced
 
+# Several methods standardize, and share that and its spectrum for as long as the problem lives.
+_STANDARDIZED: WeakKeyDictionary[Gram, Coordinates] = WeakKeyDictionary()
+
 
 def reduce_problem(
     problem: Problem, keep: tuple[int, ...], centre: bool, scale: bool
 ) -> Coordinates:
     """Free the kept columns and, if `centre`, the constant; then scale to unit variance."""
+    if keep or not (centre and scale):
+        return _reduce(problem, keep, centre, scale)
+    if (shared := _STANDARDIZED.get(problem.gram)) is None:
+        shared = _STANDARDIZED[problem.gram] = _reduce(problem, keep, centre, scale)
+    return shared
+
+
+def _reduce(problem: Problem, keep: tuple[int, ...], centre: bool, scale: bool) -> Coordinates:
     gram, k = problem.gram, problem.gram.size
     constant = problem.constant if centre else None
     kept = set(keep)

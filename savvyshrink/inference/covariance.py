@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -87,7 +88,7 @@ class Covariance:
         sizes, height = np.abs(null), block_rows(null.shape[1])
 
         def test(x: BlockMatrix) -> Array:
-            magnitudes = abs(x)
+            magnitudes: Any = abs(x)
             pieces = (slice(at, at + height) for at in range(0, max(x.shape[0], 1), height))
             obeys = (
                 np.abs(x[rows] @ null) <= ESTIMABLE_TOLERANCE * (magnitudes[rows] @ sizes)

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import signal, sparse
 
-from savvyshrink.moments.matrices import Array, premultiply, quadratic_form
+from savvyshrink.moments.matrices import Array, Split, premultiply, quadratic_form, to_sparse
 from savvyshrink.moments.problem import Problem
 from savvyshrink.moments.rows import Block, Rows, Table
 from savvyshrink.moments.summary import take_moments
 
 # A row with leverage this close to 1 is fitted exactly, and its residual says nothing.
 FULL_LEVERAGE = 1e-10
+# Whitening the rows first is the more accurate, but it writes out every dummy.
+MAX_DENSE_HAC = 150
 
 
 @dataclass(frozen=True)
@@ -75,17 +77,23 @@ class Sandwich:
                 "cov_type='HAC' needs one row per period, in order and in memory, which "
                 "partitions and freq_weights do not give. Use cov_type='cluster'."
             )
-        one_sided = np.append(kernel[0] / 2, kernel[1:])[:, None]
+        one_sided = np.append(kernel[0] / 2, kernel[1:])
+        is_sparse = len(root) > MAX_DENSE_HAC and isinstance(table.x.block(slice(1)), Split)
 
         def multiply(rows: slice) -> Array:
             lead = min(rows.start, len(kernel) - 1)
             block = self.working(table.block(slice(rows.start - lead, rows.stop)))
+            if is_sparse:
+                assert isinstance(block.x, Split)
+                return _lagged_sparse(to_sparse(block.x), score(block), one_sided, lead)
             scores = block.x @ root * score(block)[:, None]
-            return (
-                scores[lead:].T @ signal.oaconvolve(scores, one_sided, axes=0)[lead : len(scores)]
-            )
+            lagged = signal.oaconvolve(scores, one_sided[:, None], axes=0)
+            return scores[lead:].T @ lagged[lead : len(scores)]
 
-        half = table.fold(multiply, width=len(root))
+        if is_sparse:
+            half = root.T @ table.fold(multiply, width=len(kernel)) @ root
+        else:
+            half = table.fold(multiply, width=len(root))
         return self._repaired(half + half.T)
 
     def with_observed_bread(self, filling: Array, ratio: Callable[[Block], Array]) -> Array:
@@ -122,6 +130,15 @@ class Sandwich:
         )
         whitened = moments.uncentred_root[:, :-1] @ self.problem.gram.inverse_root
         return whitened.T @ whitened
+
+
+def _lagged_sparse(x: sparse.csr_array, score: Array, weights: Array, lead: int) -> Array:
+    """``Σ_t Σ_l weights[l] s_t s_(t−l)'`` over the rows after the first `lead`."""
+    n, scores = len(score), sparse.diags_array(score) @ x
+    lags = sparse.diags_array(
+        weights[:n].tolist(), offsets=-np.arange(n)[: len(weights)], shape=(n, n)
+    )
+    return (scores[lead:].T @ (lags @ scores)[lead:]).toarray()
 
 
 @dataclass(frozen=True)

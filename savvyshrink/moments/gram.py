@@ -18,7 +18,7 @@ EIGENVALUE_FLOOR = 1e-7
 ALIAS_FLOOR = 1e-7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gram:
     """Σ, and what estimators ask of it. Inverses are taken on the identified subspace.
 

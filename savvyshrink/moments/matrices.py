@@ -113,6 +113,12 @@ def to_dense(x: BlockMatrix) -> Array:
     return full
 
 
+def to_sparse(x: Split) -> sparse.csr_array:
+    """Every column, in one sparse matrix."""
+    placing = sparse.eye_array(x.shape[1], format="csr")[x.dense_columns]
+    return (sparse.csr_array(x.dense) @ placing + x.members.T @ x.patterns.matrix).tocsr()
+
+
 def premultiply(left: Array | sparse.sparray, x: BlockMatrix) -> Array:
     """``left @ x``."""
     if not isinstance(x, Split):
