@@ -401,3 +401,18 @@ def test_a_fixed_point_does_not_depend_on_the_responses_units():
     family = f.Gaussian(links.Log())
     fits = [model(response, family).fit().params[1:] for response in ("I(cost / 1e9)", "cost")]
     assert_close(*fits, 1e-6)
+
+
+def test_a_second_fit_notices_that_a_borrowed_array_was_edited():
+    y, x = regression(n=60_000, k=10)
+    glm = ss.ShrinkageGLM(y > 0, x, "binomial")
+    glm.fit("St")
+    x[:, 1] *= 2
+    with pytest.raises(ValueError, match="edited"):
+        glm.fit("St")
+
+
+def test_a_kept_term_that_separates_is_the_reason_to_stop():
+    with pytest.warns(ss.SeparationWarning):
+        res = model("event", "binomial", DF.assign(event=DF.x2 > 0)).fit(keep="x2")
+    assert (res.converged, res.stop_reason) == (False, "separation")

@@ -23,6 +23,7 @@ class Descent:
     Attributes
     ----------
     tol : float
+        Sets the `negligible` change in deviance.
     greed : float
         The share of the predicted fall that a step must achieve. Asking for some keeps Fisher
         scoring from crossing a valley back and forth; savvyGLM asks for none.

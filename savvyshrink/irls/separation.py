@@ -1,6 +1,6 @@
 """Detecting separation: directions along which the likelihood rises for ever."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from savvyshrink.irls.families import linear_predictor
 from savvyshrink.irls.loop import Control, Path, maximise
 from savvyshrink.irls.steps import Point, Steps
 from savvyshrink.moments.matrices import Array, squared_norms
+from savvyshrink.moments.problem import Problem
 from savvyshrink.moments.rows import Block, sum_blocks
 from savvyshrink.moments.summary import take_moments
 
@@ -26,6 +27,16 @@ class Separation:
 
     columns: tuple[int, ...]
     directions: Array
+
+    def names(self, column_names: Sequence[str], problem: Problem) -> tuple[str, ...]:
+        """What to blame, by name. With the intercept, all of a factor means its reference level."""
+        names = {column: column_names[column] for column in self.columns}
+        if problem.intercept in names and len(names) > 1:
+            del names[problem.intercept]
+            for term in problem.terms:
+                if term.coding is not None and names.keys() >= {*term.columns}:
+                    names |= dict.fromkeys(term.columns, term.name)
+        return tuple(dict.fromkeys(names.values()))
 
 
 def find_separation(steps: Steps, point: Point, ml: Callable[[], Path]) -> Separation | None:

@@ -44,6 +44,7 @@ class ShrinkageGLM(RegressionModel):
     """
 
     kind, results_class, unshrunk_method = "glm", ShrinkageGLMResults, ML
+    _has_fitted = False
 
     def __init__(
         self,
@@ -166,6 +167,10 @@ class ShrinkageGLM(RegressionModel):
         progress: bool = False,
     ) -> Callable[[Recipe], ShrinkageGLMResults]:
         cov = CovType.of(cov_type, cov_kwds, use_t, t_by_default=False)
+        # The rows were checked when the model was made, but a later fit may follow an edit.
+        if self._has_fitted:
+            self.dataset.check_unchanged()
+        self._has_fitted = True
         model = self._for_clusters(cov)
         if start_params is not None:
             start_params = per_column(start_params, model.dataset.names, "start_params")

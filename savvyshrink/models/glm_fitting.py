@@ -1,21 +1,18 @@
 """From a GLM's rows and a recipe to the record of its fit."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-
-import numpy as np
 
 from savvyshrink.design import Dataset
 from savvyshrink.errors import unknown
 from savvyshrink.estimators.apply import Recipe, estimate, noise_variance
 from savvyshrink.estimators.table import ML
 from savvyshrink.inference.cov_types import CovType, Errors, robust_filling
-from savvyshrink.inference.risk import Sensitivity, blend, sensitivity
 from savvyshrink.inference.sandwich import Sandwich
 from savvyshrink.irls import goodness, loop
+from savvyshrink.irls.early_stop import with_first_step
 from savvyshrink.irls.families import Family, linear_predictor
 from savvyshrink.irls.separation import Separation, find_separation
 from savvyshrink.irls.steps import Point, Steps
@@ -24,9 +21,6 @@ from savvyshrink.moments.matrices import Array
 from savvyshrink.moments.problem import Problem
 from savvyshrink.moments.rows import Block
 from savvyshrink.results.record import Fit, Goodness, Iteration
-
-# Beyond this, a step's estimate is not in proportion to the final one at all.
-MAX_GAIN = 1.5
 
 
 @dataclass
@@ -101,11 +95,8 @@ class GLMFitter:
         middle, errors = self._filling(point, scale)
         # Without residual degrees of freedom, of course the rows separate; only ML minds.
         separation = None if recipe.shrinks and not problem.df_resid else self._separated(point)
-        if self.steps.is_on_boundary(point.params):
-            path = replace(path, stop_reason="boundary")
-        separating = self._blame(separation.columns, problem) if separation else ()
-        if separation and path.stop_reason == "maxiter" and {*separation.columns} & {*recipe.keep}:
-            path = replace(path, stop_reason="separation")
+        separating = separation.names(self.dataset.names, problem) if separation else ()
+        reason = self._stop_reason(recipe, path, separation)
         is_local = recipe.shrinks or self.cov.is_robust
         fit = assemble(
             problem,
@@ -118,11 +109,11 @@ class GLMFitter:
             unbounded=separation.directions if separation and is_local else None,
             goodness=deferred(k, self._goodness, point.params, point.deviance, scale),
             unshrunk=deferred(k, self._checked_unshrunk) if recipe.shrinks else None,
-            iteration=Iteration(path.stop_reason, path.deviances, path.step_lengths, separating),
+            iteration=Iteration(reason, path.deviances, path.step_lengths, separating),
         )
         if recipe.method.fixed_point or not (recipe.shrinks and path.share_of_first_step):
             return fit
-        blended = deferred(k, _with_first_step, fit.sensitivity, recipe, path, df_scale)
+        blended = deferred(k, with_first_step, fit.sensitivity, recipe, path, df_scale)
         return replace(fit, sensitivity=blended)
 
     def _checked_unshrunk(self) -> Fit:
@@ -156,15 +147,12 @@ class GLMFitter:
 
         return sandwich.with_observed_bread(filling, ratio), errors
 
-    def _blame(self, columns: tuple[int, ...], problem: Problem) -> tuple[str, ...]:
-        """The names of these columns. The intercept stands for a factor's reference level."""
-        names = {column: self.dataset.names[column] for column in columns}
-        if problem.intercept in names and len(names) > 1:
-            del names[problem.intercept]
-            for term in self.dataset.formula_terms:
-                if term.coding is not None and names.keys() >= {*term.columns}:
-                    names |= dict.fromkeys(term.columns, term.name)
-        return tuple(dict.fromkeys(names.values()))
+    def _stop_reason(self, recipe: Recipe, path: loop.Path, separation: Separation | None) -> str:
+        """The loop's reason, unless the data give a better one."""
+        if self.steps.is_on_boundary(path.end.params):
+            return "boundary"
+        diverges = separation is not None and not set(separation.columns).isdisjoint(recipe.keep)
+        return "separation" if diverges and path.stop_reason == "maxiter" else path.stop_reason
 
     @cached_property
     def _null(self) -> tuple[Steps, Array]:
@@ -181,19 +169,3 @@ class GLMFitter:
             llnull=goodness.loglike(*self._null, scale),
             pearson_chi2=goodness.pearson_chi2(self.steps, params),
         )
-
-
-def _with_first_step(
-    last: Callable[[], Sensitivity], recipe: Recipe, path: loop.Path, df_scale: float
-) -> Sensitivity:
-    """The sensitivity of a fit that stopped with some of its first step's answer still in place.
-
-    Logistic fits often do, and the first step's least-squares estimate is then about 1.2 times
-    the final b. It is taken to move with b in that same proportion.
-    """
-    gram, first, share = path.end.problem.gram, path.start.problem, path.share_of_first_step
-    final = gram.root @ path.end.problem.b
-    gain = (gram.root @ first.b) @ final / (final @ final) if final.any() else 1.0
-    weight = share * float(np.clip(gain, 1 / MAX_GAIN, MAX_GAIN))
-    parts = [(weight, sensitivity(estimate(first, recipe), gram, df_scale)), (1 - share, last())]
-    return blend(parts, gram)
