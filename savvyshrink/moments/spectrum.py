@@ -64,7 +64,8 @@ def diagonalise(matrix: Array, rank: int) -> Spectrum:
         packed, diagonal, beside, factors, _ = lapack.dsytrd(
             matrix.T, lower=True, lwork=BLOCK * len(matrix)
         )
-        values, inner = linalg.eigh_tridiagonal(diagonal, beside, check_finite=False)
+        # Divide and conquer, since the alternative can fail on many tied eigenvalues.
+        values, inner = linalg.eigh_tridiagonal(diagonal, beside, lapack_driver="stevd")
         reflections = np.asfortranarray(packed[1:, :-1]), factors
     return Spectrum(values[::-1][:rank], np.asfortranarray(inner[:, ::-1][:, :rank]), reflections)
 
