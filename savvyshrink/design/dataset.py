@@ -75,10 +75,6 @@ class Dataset:
         """A `Table` in memory, partitions that each make one, or None."""
         return None if self.sample is None else self.sample.rows
 
-    @property
-    def is_partitioned(self) -> bool:
-        return isinstance(self.sample, Partitioned)
-
     @cached_property
     def index(self) -> pd.Index | None:
         """The labels of the rows in use, if they are in memory and outputs are labelled."""

@@ -41,7 +41,7 @@ def from_arrays(
     fingerprint = matrix.fingerprint() if matrix.is_borrowed else None
     readings = {"y": y, **sides.read(source)}
     if not np.isfinite(matrix.data if fingerprint is None else fingerprint).all():
-        readings |= matrix.flaws(names or _made_up_names(matrix.shape[1], matrix.constant_column()))
+        readings |= matrix.flaws(names or made_up_names(matrix.shape[1], matrix.constant_column()))
     if isinstance(y.values, np.ndarray):
         readings["y"] = Reading(y.values.copy(), y.what, y.gaps)
     response = Response(response_name, ("y",), support)
@@ -73,7 +73,7 @@ class _Given(NamedTuple):
         def regroup(ids: Reading) -> Dataset:
             return self.assemble(batch.add({Side.GROUPS: ids}))
 
-        names = self.names or _made_up_names(x.shape[1], x.constant_column())
+        names = self.names or made_up_names(x.shape[1], x.constant_column())
         return Dataset(
             ArrayDesign(names, self.names is None),
             InMemory(response.table(x, batch), batch.source, loan, regroup),
@@ -138,7 +138,7 @@ def _distinct(columns: Sequence[Any]) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=8)
-def _made_up_names(n_columns: int, constant: int | None) -> tuple[str, ...]:
+def made_up_names(n_columns: int, constant: int | None) -> tuple[str, ...]:
     """statsmodels' names: const, x1, x2 and so on."""
     names = [f"x{j + 1}" for j in range(n_columns - (constant is not None))]
     if constant is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import signal, sparse
+from scipy import sparse
 
 from savvyshrink.moments.matrices import Array, Split, premultiply, quadratic_form, to_sparse
 from savvyshrink.moments.problem import Problem
@@ -40,7 +40,7 @@ class Sandwich:
             block = working(block)
             if not leverage_power:
                 return score(block) ** 2
-            room = 1 - leverage(block.x) * (1.0 if block.weights is None else block.weights)
+            room = 1 - leverage(block.x) * block.own_weights
             return (
                 score(block) ** 2 / np.where(room > FULL_LEVERAGE, room, np.inf) ** leverage_power
             )
@@ -71,6 +71,9 @@ class Sandwich:
 
     def autocorrelated(self, kernel: Array) -> Array:
         """Newey and West's filling, with weight ``kernel[l]`` on lag l."""
+        # Imported here because nothing else needs it, and it is slow to load.
+        from scipy import signal
+
         table, score, root = self.rows, self._score(), self.problem.gram.inverse_root
         if not isinstance(table, Table) or table.counts is not None:
             raise ValueError(
@@ -119,9 +122,7 @@ class Sandwich:
     def _score(self) -> Callable[[Block], Array]:
         """The function that gives each working row's weight times its residual."""
         b = self.problem.b
-        return lambda block: (
-            (block.y - block.x @ b) * (1 if block.weights is None else block.weights)
-        )
+        return lambda block: (block.y - block.x @ b) * block.own_weights
 
     def _whitened_products(self, weigh: Callable[[Block], Array]) -> Array:
         """``F' X' diag(weights) X F``, by the same careful route as Σ itself."""

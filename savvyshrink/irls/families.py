@@ -172,7 +172,7 @@ class Family:
     def starting_mean(self, block: Block) -> Array:
         """The response, moved off the edges of its range as R does."""
         if self.support.is_binomial:
-            weights = 1.0 if block.weights is None else block.weights
+            weights = block.own_weights
             return (weights * block.y + 0.5) / (weights + 1)
         return block.y + 0.1 if self.support.low == 0 and self.support.includes_low else block.y
 

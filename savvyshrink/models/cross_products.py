@@ -42,10 +42,7 @@ def name_columns(labels: Any, size: int, intercept: int | None) -> design.Datase
     """A dataset without rows. Unlabelled columns get statsmodels' names."""
     if labels is not None:
         return design.from_names([str(label) for label in labels], labelled=True)
-    names = [f"x{number + 1}" for number in range(size - (intercept is not None))]
-    if intercept is not None:
-        names.insert(intercept, "const")
-    return design.from_names(names, labelled=False)
+    return design.from_names(design.made_up_names(size, intercept), labelled=False)
 
 
 def read_cross_products(

@@ -56,6 +56,11 @@ class Block:
         return len(self.y) if self.counts is None else float(self.counts.sum())
 
     @property
+    def own_weights(self) -> Array | float:
+        """Each row's weight for one of its repeats."""
+        return 1.0 if self.weights is None else self.weights
+
+    @property
     def total_weights(self) -> Array | None:
         """Each row's weight over all of its repeats."""
         if self.counts is None:

@@ -99,12 +99,14 @@ class ShrinkageGLMResults(RegressionResults):
     @property
     def resid_pearson(self) -> Any:
         """``(y − μ) √(w / Var(μ))``."""
-        return self._residuals(lambda f, b, mu: (b.y - mu) * np.sqrt(_weights(b) / f.variance(mu)))
+        return self._residuals(
+            lambda f, b, mu: (b.y - mu) * np.sqrt(b.own_weights / f.variance(mu))
+        )
 
     @property
     def resid_deviance(self) -> Any:
         """The signed root of each row's deviance."""
-        return self._residuals(lambda f, b, mu: f.source.resid_dev(b.y, mu, _weights(b)))
+        return self._residuals(lambda f, b, mu: f.source.resid_dev(b.y, mu, b.own_weights))
 
     @property
     def resid_working(self) -> Any:
@@ -116,7 +118,7 @@ class ShrinkageGLMResults(RegressionResults):
         """Anscombe's residuals, scaled by the dispersion."""
         scale = self.scale
         return self._residuals(
-            lambda f, b, mu: f.source.resid_anscombe(b.y, mu, _weights(b), scale)
+            lambda f, b, mu: f.source.resid_anscombe(b.y, mu, b.own_weights, scale)
         )
 
     def predict(
@@ -185,10 +187,6 @@ class ShrinkageGLMResults(RegressionResults):
         if self._iteration.separating:
             yield describe_separation(self._iteration.separating, self.method)
         yield from super()._notes()
-
-
-def _weights(block: Block) -> Array | float:
-    return 1.0 if block.weights is None else block.weights
 
 
 def _is_link(which: str) -> bool:
