@@ -1,13 +1,15 @@
 """The linear model without shrinkage is statsmodels'."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from samples import FORMULA, assert_close, regression, survey
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import savvyshrink as ss
 
@@ -232,3 +234,23 @@ def test_hac_with_many_levels():
     options = {"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}
     theirs = sm.OLS(df.y, np.c_[np.ones(len(df)), np.eye(160)[df.g, 1:], df.x1]).fit(**options)
     assert_close(ss.ShrinkageOLS.from_formula(formula, df).fit("OLS", **options).bse, theirs.bse)
+
+
+def test_concurrent_threaded_fits_agree_and_restore_the_thread_settings():
+    y, x = regression(n=60_000, k=20)
+
+    def fit(_):
+        return ss.ShrinkageOLS(y, x).fit(cov_type="HC1").bse
+
+    with threadpool_limits(2):
+        expected, pools = fit(0), threadpool_info()
+        with ThreadPoolExecutor(4) as pool:
+            for errors in pool.map(fit, range(8)):
+                assert_close(errors, expected, 1e-12)
+        assert threadpool_info() == pools
+
+
+def test_the_model_offers_its_design_to_patsy():
+    model = ss.ShrinkageOLS.from_formula(FORMULA, DF)
+    (design,) = patsy.build_design_matrices([model.data.model_spec], DF)
+    assert_close(design, patsy.dmatrices(FORMULA, DF)[1], 0)

@@ -161,3 +161,13 @@ def test_no_verdict_from_fewer_clusters_than_coefficients():
 def test_csv():
     res = linear().fit()
     assert f"x1,{res.params['x1']:.4f}," in res.summary().as_csv()
+
+
+def test_results_and_comparisons_draw_themselves():
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    res, table = linear().fit(), linear().compare(["St", "GSR"])
+    for drawn, names in ((res, res.params.index), (table, table)):
+        figure, ax = pyplot.subplots()
+        assert drawn.plot(ax=ax) is figure
+        assert {label.get_text() for label in ax.get_yticklabels()} == set(names)
+        pyplot.close(figure)
