@@ -113,6 +113,11 @@ class BlockedGram:
         sums = self._weigh(self.level_fits(v))
         return self._join(sums, self.means.T @ sums + self.schur.dot(v[self.others]))
 
+    def column_sums(self, constant: Array) -> Array:
+        # Unlike `dot`, this needs no crossings, which a saved fit does not have.
+        within = self.schur.dot(constant[self.others])
+        return self._join(self.totals, self.means.T @ self.totals + within)
+
     def solve(self, v: Array) -> Array:
         v = self.project(v)
         within = self.schur.forward_substitute(v[self.others] - self.means.T @ v[self._run])

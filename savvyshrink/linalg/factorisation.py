@@ -50,6 +50,9 @@ class Factorisation(Protocol):
     def dot(self, v: Array) -> Array:
         """``Σ v``."""
 
+    def column_sums(self, constant: Array) -> Array:
+        """``Σ constant``, for coefficients that give a column of ones."""
+
     def solve(self, v: Array) -> Array:
         """``Σ⁻¹ v``, on the identified subspace."""
 

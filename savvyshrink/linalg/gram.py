@@ -152,6 +152,8 @@ class Gram:
         """``Σ v``."""
         return self.root.T @ (self.root @ v)
 
+    column_sums = dot
+
     def solve(self, v: Array) -> Array:
         """``Σ⁻¹ v``."""
         return self.inverse_root @ (self.inverse_root.T @ v)

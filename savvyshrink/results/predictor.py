@@ -119,9 +119,9 @@ class Predictor:
 
     @cached_property
     def _totals(self) -> Array:
-        fit = self.fit
+        fit, gram = self.fit, self.fit.covariance.gram
         unknown = np.full(len(fit.params), np.nan)
-        information = unknown if fit.constant is None else fit.covariance.gram.dot(fit.constant)
+        information = unknown if fit.constant is None else gram.column_sums(fit.constant)
         return np.column_stack([fit.totals() if fit.totals else unknown, information])
 
     def _sums(self, term: Term, kept: Sequence[Margin], totals: Array) -> Array:

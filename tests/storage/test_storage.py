@@ -307,3 +307,17 @@ def test_saving_over_a_private_file_keeps_it_private(tmp_path):
     mode = path.stat().st_mode
     make("frames").save(path)
     assert path.stat().st_mode == mode
+
+
+@pytest.mark.parametrize("remove_data", [False, True])
+def test_saving_changes_no_effect_beside_two_large_absorbed_factors(remove_data):
+    rng, n = np.random.default_rng(0), 20_000
+    df = pd.DataFrame({name: rng.integers(k, size=n) for name, k in {"a": 2500, "b": 1800}.items()})
+    df["g"] = rng.geometric(0.5, n).clip(max=9)
+    df["y"] = 0.1 * np.cos(df.g) + rng.normal(size=n)
+    res = ss.ShrinkageOLS.from_formula("y ~ C(g)", df, absorb=["a", "b"]).fit()
+    opened = loaded(saved(res, remove_data=remove_data))
+    for term in "gab":
+        pd.testing.assert_frame_equal(opened.effects(term), res.effects(term), rtol=1e-9)
+    table, signal = opened.effects("g"), opened.tuning["terms"].spread["C(g)"] ** 2
+    assert_close(table.credibility, table.nobs * signal / (table.nobs * signal + res.scale), 1e-8)
