@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, gmres
 
 from savvyshrink.estimators.auto.groups import make_groups
 from savvyshrink.estimators.auto.mixed_model import Link, MixedModel
@@ -80,6 +81,28 @@ class Estimate:
         problem = replace(self.problem, scale=ratio * self.problem.scale)
         return replace(self, problem=problem, shrinker=self.rerun(problem))
 
+    def under_same_penalty(self, other: Problem) -> Array:
+        """The coefficients that minimise another problem's squares plus this estimate's penalty.
+
+        They are this smoother's for some other b: the one that leaves them the same score here as
+        they have there.
+        """
+        gram, centre = self.problem.gram, self.recipe.centre(len(self.params))
+        centre = np.zeros(gram.size) if centre is None else centre
+
+        def shrunk(effects: Array) -> Array:
+            return self.shrinker(gram.least_squares(effects))
+
+        def carried(v: Array) -> Array:
+            return gram.whiten(gram.solve(other.gram.dot(v)))
+
+        def multiply(effects: Array) -> Array:
+            return effects - gram.whiten(params := shrunk(effects)) + carried(params)
+
+        system = LinearOperator((gram.rank, gram.rank), multiply, dtype=float)
+        effects = gmres(system, carried(other.b - centre), rtol=1e-12, restart=200, maxiter=2)[0]
+        return centre + shrunk(effects)
+
     def derivatives(self, directions: Array) -> tuple[Array, Array]:
         """``J directions``, where ``J = ∂(estimate − b)/∂b``: whole, and with the tuning held."""
         held = self.shrinker.smoother(directions) - directions
@@ -139,6 +162,8 @@ def _prepare(
     if not (scale or is_free.any() or directions.size):
         return lambda posed: _run(recipe, None, _identified(posed)), ~gram.identified
     reduction = partial_out(problem, is_free, directions, scale)
+    if scale and link and link.first:
+        reduction = reduction.in_units(partial_out(link.first, is_free, directions, scale).units)
 
     def shrink(posed: Problem) -> Shrinker:
         return reduction.lift(_run(recipe, reduction, reduction.pose(posed)), gram)

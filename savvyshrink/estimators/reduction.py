@@ -48,6 +48,14 @@ class Reduction:
     refit: LinearMap
     inverse: Callable[[], DiagonalPlusLowRank]
 
+    def in_units(self, units: Array) -> "Reduction":
+        """The same, with the columns divided by these units."""
+        ratios, solve = units / self.units, self.solve
+        gram = self.gram.scaled(ratios)
+        return replace(
+            self, gram=gram, units=units, solve=lambda v: gram.project(solve(v) * ratios[:, None])
+        )
+
     def pose(self, problem: Problem) -> Problem:
         """`problem` in these coordinates."""
         size = problem.gram.size

@@ -125,15 +125,24 @@ class Family:
         return (0.0, 1.0) if self.support.is_binomial and self.bounds[1] > 0 else (0.0,)
 
     @property
+    def is_unitless(self) -> bool:
+        """Whether the linear predictor is a log, a logit or the like, and so has no units."""
+        return self.has_log_link or bool(self.unreachable)
+
+    @property
     def variance_power(self) -> float:
         """p in ``V(μ) = μ^p``, which for counts and proportions holds at small means."""
         powers = {families.Gaussian: 0, families.Gamma: 2, families.InverseGaussian: 3}
         known = (power for kind, power in powers.items() if isinstance(self.source, kind))
         return next(known, getattr(self.source, "var_power", 1))
 
-    def allows(self, eta: Array) -> bool:
-        """Whether every linear predictor gives a valid mean."""
-        return bool(self.bounds[0] < eta.min() and eta.max() < self.bounds[1])
+    def allows(self, eta: Array, slack: float = 0.0) -> bool:
+        """Whether every linear predictor gives a valid mean, with this much to spare."""
+        return bool(self.bounds[0] + slack < eta.min() and eta.max() < self.bounds[1] - slack)
+
+    def slack(self, eta: Any) -> Any:
+        """How far inside its bounds each linear predictor is."""
+        return np.minimum(eta - self.bounds[0], self.bounds[1] - eta)
 
     def mean(self, eta: Array) -> Array:
         """μ, kept far enough inside its range for its variance to be positive."""
@@ -163,7 +172,9 @@ class Family:
             return mu * (1 - mu)
         slope = self.link.inverse_deriv(eta)
         # Probit, CLogLog and the other links onto (0, 1) all subclass Logit.
-        return np.fmax(slope, EPS) if isinstance(self.link, links.Logit) else slope
+        if not isinstance(self.link, links.Logit):
+            return slope
+        return np.fmax(slope, EPS * ((mu <= EPS) | (mu >= 1 - EPS)))
 
     def bend(self, mu: Array) -> Array:
         """``d²μ/dη²`` over ``dμ/dη``."""
@@ -177,6 +188,14 @@ class Family:
         if isinstance(self.source, families.Poisson):
             return mu
         return mu * (1 - mu) if self.support.is_binomial else self.source.variance(mu)
+
+    def variance_slopes(self, mu: Array) -> tuple[Array, Array | float]:
+        """The first two derivatives of the variance function."""
+        if self.has_unit_dispersion:
+            second = -2.0 if self.support.is_binomial else 2 * self.alpha
+            return 1 + second * mu, second
+        first = self.variance_power * self.variance(mu) / mu
+        return first, (self.variance_power - 1) * first / mu
 
     def starting_mean(self, block: Block) -> Array:
         """The response, moved off the edges of its range as R does."""
@@ -227,11 +246,10 @@ class Family:
             residuals[rows[misfit]] = (exact.score(y[rows]) / weights[rows])[misfit]
         return residuals, weights
 
-    def working(self, block: Block, eta: Array, mu: Array, observed: bool = False) -> Block:
-        """The rows of one least-squares step: Fisher scoring's, or if `observed` Newton's."""
+    def working(self, block: Block, eta: Array, mu: Array, ratio: Array | None = None) -> Block:
+        """The rows of one step of Fisher scoring, or with `ratio` times its curvature in each."""
         residuals, weights = self.working_residuals(block.y, eta, mu)
-        if observed:
-            ratio = self.curvature_ratio(block.y, mu)
+        if ratio is not None:
             residuals, weights = residuals / ratio, weights * ratio
         z = residuals + (eta if block.offset is None else eta - block.offset)
         return replace(

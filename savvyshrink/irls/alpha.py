@@ -18,8 +18,6 @@ from savvyshrink.rows.table import Block, Rows, Table
 
 # Below the first the model is a Poisson one, and the likelihood runs out of digits.
 MIN_ALPHA, MAX_ALPHA = 1e-6, 1e6
-# For amounts, alpha times the mean is kept within this factor of 1.
-AMOUNT_RANGE = 1e3
 # In log(alpha): the first stride of the search for a bracket, and the root's precision.
 FIRST_STRIDE, PRECISION = 0.25, 1e-7
 
@@ -31,16 +29,12 @@ def with_best_alpha(
     steps: Steps,
     fit: Callable[[Steps, Point | None], Path],
     variances: Callable[[], RowVariances | None] = lambda: None,
-    is_amount: bool = False,
 ) -> tuple[Steps, Path]:
     """Refit, each time from the last fit's end, until the likelihood is flat in alpha.
 
     With the latest fit's `variances`, the coefficients are integrated out by Laplace's method, as
-    in REML. That keeps alpha from falling as the means follow the noise. If the response
-    `is_amount`, alpha comes from how its variance grows with its mean, whatever its units.
+    in REML. That keeps alpha from falling as the means follow the noise.
     """
-    if is_amount:
-        steps = replace(steps, family=steps.family.with_alpha(1 / steps.response.mean))
     path = fit(steps, None)
 
     def refit(log_alpha: float) -> None:
@@ -52,15 +46,10 @@ def with_best_alpha(
     @cache
     def slope(log_alpha: float) -> float:
         refit(log_alpha)
-        return _slope(steps, path.end.params, variances(), is_amount)
+        return _slope(steps, path.end.params, variances())
 
-    if is_amount:
-        guess, reach = math.log(steps.family.alpha), math.log(AMOUNT_RANGE)
-        best = _find_root(slope, guess, guess - reach, guess + reach)
-    else:
-        guess = _by_moments(steps, path.end.params)
-        best = _find_root(slope, guess, math.log(MIN_ALPHA), math.log(MAX_ALPHA))
-    refit(best)
+    guess = _by_moments(steps, path.end.params)
+    refit(_find_root(slope, guess, math.log(MIN_ALPHA), math.log(MAX_ALPHA)))
     return steps, path
 
 
@@ -112,28 +101,16 @@ def _size_scores(y: Array, mu: Array, size: float) -> Array:
     return digammas - np.log1p(mu / size) + (mu - y) / (size + mu)
 
 
-def _slope(steps: Steps, params: Array, variances: RowVariances | None, is_amount: bool) -> float:
-    """The derivative of the log-likelihood in log(alpha), with the means held.
-
-    For amounts it is a normal likelihood with the variance ``φ(μ + alpha μ²)``, at its best φ.
-    """
+def _slope(steps: Steps, params: Array, variances: RowVariances | None) -> float:
+    """The derivative of the log-likelihood in log(alpha), with the means held."""
     family, size = steps.family, 1 / steps.family.alpha
 
-    def evaluate(block: Block, eta: Array, mu: Array) -> Array:
-        residuals, weights = family.working_residuals(block.y, eta, mu)
+    def evaluate(block: Block, eta: Array, mu: Array) -> float:
+        weights = family.working_residuals(block.y, eta, mu)[1]
         leverage = variances(block.x) * weights if variances else 0 * mu
-        share = mu / (size + mu)
-        if not is_amount:
-            return np.array(
-                block.total(leverage * share / 2 - size * _size_scores(block.y, mu, size))
-            )
-        squares, room = weights * residuals**2, 1 / block.own_weights - leverage
-        return np.array([*map(block.total, (squares * share, squares, room * share, room))])
+        return block.total(leverage * mu / (size + mu) / 2 - size * _size_scores(block.y, mu, size))
 
-    totals = steps.total(params, evaluate)
-    if not is_amount:
-        return float(totals)
-    return totals[0] / totals[1] - totals[2] / totals[3] if totals.all() else 0.0
+    return steps.total(params, evaluate)
 
 
 def _by_moments(steps: Steps, params: Array) -> float:

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from savvyshrink.irls.alpha import with_best_alpha
+from savvyshrink.irls.convergence import maximise
 from savvyshrink.irls.loop import Control, Path
-from savvyshrink.irls.maximum import find_maximum
 from savvyshrink.irls.redesign import redesigned
 from savvyshrink.irls.steps import Point, Steps
 from savvyshrink.linalg.matrices import Array
@@ -52,21 +52,21 @@ def _intercept_only(steps: Steps) -> Steps:
     return Steps(rows, steps.family, steps.response)
 
 
+def _maximise(steps: Steps, start: Point | None = None) -> Path:
+    return maximise(steps, Control(), start)[0]
+
+
 def _null_intercept(steps: Steps) -> float:
     """ML's intercept with no other column, and the same offset and weights."""
     family, response = steps.family, steps.response
     is_exact = not response.has_offset or (family.is_canonical and family.has_log_link)
     if is_exact and response.mean > 0:
         return response.level
-    return float(find_maximum(_intercept_only(steps), Control()).path.end.params[0])
+    return float(_maximise(_intercept_only(steps)).end.params[0])
 
 
 def _own_null(steps: Steps, scale: float) -> float:
     """The log-likelihood of a constant fit that estimates an alpha of its own."""
-
-    def fit(null: Steps, start: Point | None) -> Path:
-        return find_maximum(null, Control(), start).path
-
-    null, path = with_best_alpha(_intercept_only(steps), fit)
+    null, path = with_best_alpha(_intercept_only(steps), _maximise)
     family = null.family
     return null.total(path.end.params, partial(family.loglike, scale=scale))

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from savvyshrink.families.family import Family
 from savvyshrink.irls.steps import Steps
@@ -53,20 +52,10 @@ class Cells:
         """Whether every response in each cell is at the same unreachable end."""
         return self.occupied & (np.minimum(self.above_low, self.below_high) < 0.5)
 
-    @property
-    def separated_directions(self) -> sparse.csc_array:
-        """(k, separated cells): the coefficients that move each of them, and no other row."""
-        return self.term.indicators[:, np.flatnonzero(self.separated)]
-
     def means(self, totals: Array, margin: float) -> Array:
         """Totals over weights, kept `margin` inside the range of the response."""
         means = totals / np.where(self.occupied, self.weight, np.inf)
         return np.clip(means, margin, self.family.support.high - margin)
-
-    def shifts(self, margin: float) -> Array:
-        """The change in each cell's linear predictor that makes it expect what it observed."""
-        link = self.family.link
-        return link(self.means(self.observed, margin)) - link(self.means(self.expected, margin))
 
 
 def factor_terms(steps: Steps) -> list[Term]:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from savvyshrink.irls.constraints import Held
+from savvyshrink.irls.convergence import converge
 from savvyshrink.irls.iteration import LikelihoodRatios
 from savvyshrink.irls.levels import count_cells, factor_terms
-from savvyshrink.irls.loop import Control, Path, first_step
-from savvyshrink.irls.maximum import climb, match_levels
-from savvyshrink.irls.start import credible_means
+from savvyshrink.irls.loop import Control
 from savvyshrink.irls.steps import Point, Steps
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.terms import Term
@@ -67,18 +66,11 @@ def _test(steps: Steps, ml: Point, held: Held) -> tuple[float, int]:
     """The unscaled χ² and its degrees of freedom, from the fit with these coefficients at zero."""
     if not held.is_tractable(ml.problem.gram):
         return math.nan, len(held.columns)
-    path = _restricted_fit(steps, held)
+    path = converge(steps, lambda point: held.solve(point.problem), Control())
     df = held.lost_rank(path.start.problem.gram)
-    if not df or path.stop_reason != "tolerance" or path.end.params[held.columns].any():
+    if not df or path.stop_reason != "tolerance":
         return math.nan, df
     return path.end.decrement if df > MAX_RATIO_DF else max(path.end.deviance - ml.deviance, 0), df
-
-
-def _restricted_fit(steps: Steps, held: Held) -> Path:
-    path = first_step(steps, lambda point: held.solve(point.problem), credible_means(steps))
-    others = [term for term in factor_terms(steps) if not np.isin(term.columns, held.columns).all()]
-    cells = count_cells(steps, path.end.params, others)
-    return climb(steps, Control(), match_levels(steps, Control(), path, cells, held), held)
 
 
 def _has_plain_dummies(term: Term, steps: Steps) -> bool:

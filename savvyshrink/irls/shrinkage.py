@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from savvyshrink.estimators.apply import Estimate, estimate
 from savvyshrink.estimators.auto.mixed_model import Link
@@ -10,13 +11,14 @@ from savvyshrink.irls import dispersion
 from savvyshrink.irls.alpha import RowVariances
 from savvyshrink.irls.constraints import Held
 from savvyshrink.irls.dispersion import Dispersion
+from savvyshrink.irls.start import constant_fit
 from savvyshrink.irls.steps import Point, Steps
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.moments.problem import Problem
 
-# On the edge of the test for a dispersion of 1, each choice can lead to a fit that asks for the
-# other. After this many returns to 1, the estimate stands.
-MAX_RETURNS = 2
+# Each of two priors can lead to a fit that asks for the other. After this many steps the one in
+# hand is held, and what is left to do is a descent.
+MAX_LEARNING_STEPS = 40
 # On a log or logit scale, a term with this spread moves rates or odds by a factor of 400.
 WIDEST_SPREAD = 6.0
 
@@ -27,25 +29,25 @@ class ShrinkageStep:
 
     Attributes
     ----------
-    steps : Steps
     recipe : Recipe
     scale : float or str, optional
         The user's ``scale=``.
-    kept : Held, optional
-        ML's values of the kept coefficients. A step's own least squares only approaches them.
     point, problem, dispersion, found
         The last point, its problem with the kept coefficients in place, its φ and its estimate.
     """
 
-    steps: Steps
     recipe: Recipe
     scale: float | str | None
-    kept: Held | None = None
     point: Point = field(init=False)
     problem: Problem = field(init=False)
-    dispersion: Dispersion = field(default=Dispersion("family"), init=False)
+    dispersion: Dispersion = field(init=False)
     found: Estimate | None = field(default=None, init=False)
-    _returns: int = field(default=0, init=False)
+
+    def begin(self, steps: Steps, kept: Held | None) -> None:
+        """Start an iteration. `kept` has ML's values, which a step's own only approach."""
+        self._steps, self._kept, self._taken = steps, kept, 0
+        # Ridge needs fixed units, or a column's penalty would vanish with its rows' weights.
+        self._first = constant_fit(steps).problem if self.recipe.method.name == "RR" else None
 
     def __call__(self, point: Point) -> Array:
         return self.estimate(point).params
@@ -55,16 +57,13 @@ class ShrinkageStep:
         if self.found and self.point is point:
             return self.found
         problem = point.problem
-        if self.kept:
-            problem = replace(problem, b=self.kept.solve(problem))
-        self.point, self.problem, self.dispersion = point, problem, self._choose(point)
-        # The published estimators take s² from the weighted problem, whatever the family.
-        if self.recipe.method.has_prior:
-            problem = self.dispersion.impose(problem, self.steps.response.trials)
-        family = self.steps.family
-        is_unitless = family.has_log_link or family.unreachable
-        link = Link(point.weight_slopes, WIDEST_SPREAD if is_unitless else math.inf)
-        self.found = estimate(problem, self.recipe, self.found.warm if self.found else None, link)
+        if self._kept:
+            problem = replace(problem, b=self._kept.solve(problem))
+        self.point, self.problem, self._taken = point, problem, self._taken + 1
+        if self.found and self.recipe.method.has_prior and self._taken > MAX_LEARNING_STEPS:
+            self.found = replace(self.found, params=self.found.under_same_penalty(problem))
+        else:
+            self.dispersion, self.found = self._learn(point, problem)
         return self.found
 
     def row_variances(self) -> RowVariances | None:
@@ -72,9 +71,15 @@ class ShrinkageStep:
         belief = self.found.belief() if self.found else None
         return belief.inverse.quadratic_forms if belief else None
 
-    def _choose(self, point: Point) -> Dispersion:
-        if self.scale is not None or not self.recipe.method.has_prior:
-            return dispersion.conventional(self.steps, point, self.scale)
-        chosen = dispersion.from_data(self.steps, point, self._returns <= MAX_RETURNS)
-        self._returns += self.dispersion.source == "counts" and chosen.source != "counts"
-        return chosen
+    def _learn(self, point: Point, problem: Problem) -> tuple[Dispersion, Estimate]:
+        steps, has_prior = self._steps, self.recipe.method.has_prior
+        widest = WIDEST_SPREAD if steps.family.is_unitless else math.inf
+        link = Link(point.weight_slopes, widest, self._first)
+        warm = self.found.warm if self.found else None
+        apply = partial(estimate, recipe=self.recipe, warm=warm, link=link)
+        if has_prior and self.scale is None:
+            chosen = dispersion.from_data(steps, point, lambda: apply(problem).scale)
+        else:
+            chosen = dispersion.conventional(steps, point, self.scale)
+        # The published estimators take s² from the weighted problem, whatever the family.
+        return chosen, apply(chosen.impose(problem, steps) if has_prior else problem)

@@ -18,29 +18,29 @@ from savvyshrink.rows.table import Block, Rows, sum_blocks
 from savvyshrink.terms import Term
 
 T = TypeVar("T")
-# Coefficients, or the function that gives a block its starting means.
+# Coefficients, or the function that gives a block its linear predictors.
 Position: TypeAlias = Array | Callable[[Block], Array]
 
 # Leaves a step seven good digits, which is more than its stopping rule asks for.
 STEP_PIVOT_FLOOR = 1e-9
 # A larger sum of squares could overflow in the products with the design.
 MAX_SUM = 1e250
-# A linear predictor this near a bound, as a share of the largest, is on it.
-ON_BOUND = 1e-7
+# A linear predictor is on a bound if it has the first share of the constant fit's slack. With the
+# second, its weight would swamp the others' digits, so it counts as invalid.
+ON_BOUND, PAST_BOUND = 1e-6, 1e-9
 
 
 @dataclass(frozen=True)
 class Point:
     """Coefficients, their deviance, and the weighted least-squares problem that they pose.
 
-    At the starting means, which no coefficients give, `params` is the least-squares solution.
-    `tally` and `weight_slopes` are the further sums that `Steps` asked the pass to take.
+    At linear predictors that no coefficients gave, `params` is the least-squares solution.
+    `weight_slopes` are there if `Steps` asked the pass to take them.
     """
 
     params: Array
     deviance: float
     problem: Problem
-    tally: float = 0.0
     weight_slopes: Array | None = None
 
     @cached_property
@@ -85,8 +85,6 @@ class Steps:
         Given if the problems are to be posed in blocks.
     quartic : bool
         Whether each pass also takes the sum that LW needs.
-    tally : callable, optional
-        One more sum for each pass to take, from the family, a block and its means.
     observed : bool
         Whether the weights are the observed information, in place of the expected.
     takes_slopes : bool
@@ -99,7 +97,6 @@ class Steps:
     terms: tuple[Term, ...] = ()
     factor: LargeFactors | None = None
     quartic: bool = False
-    tally: Callable[[Family, Block, Array], float] | None = None
     observed: bool = False
     takes_slopes: bool = False
 
@@ -109,42 +106,45 @@ class Steps:
         return Steps(self.rows, self.family, self.response, self.terms, self.factor)
 
     def working(self, at: Position) -> Callable[[Block], tuple[Block, Array]]:
-        """The function from a block to its working rows, and its deviance, tally and slopes.
+        """The function from a block to its working rows, and its deviance and slopes.
 
         The deviance is infinite if a mean is invalid.
         """
-        family, tally, observed = self.family, self.tally, self.observed
-        takes_slopes = self.takes_slopes
+        family, observed, takes_slopes = self.family, self.observed, self.takes_slopes
+        slack = self.response.slack
 
         def reweigh(block: Block) -> tuple[Block, Array]:
-            totals = np.zeros(2 + block.x.shape[1] * takes_slopes)
+            totals = np.zeros(1 + block.x.shape[1] * takes_slopes)
             with np.errstate(all="ignore"):
-                eta = family.link(at(block)) if callable(at) else linear_predictor(block, at)
+                eta = at(block) if callable(at) else linear_predictor(block, at)
                 mu = family.mean(eta)
-                working = family.working(block, eta, mu, observed)
+                # A row on a bound is made heavy, or it would cut every other row's step short.
+                brake = np.fmax(ON_BOUND * slack / family.slack(eta), 1) ** 2 if slack else None
+                ratio = family.curvature_ratio(block.y, mu) if observed else brake
+                working = family.working(block, eta, mu, ratio)
                 deviance = family.deviance(block, eta, mu)
                 assert working.weights is not None
                 size = deviance + working.weights @ (1 + working.y**2)
-                if not (size < MAX_SUM and family.allows(eta)):
+                if not (size < MAX_SUM and family.allows(eta, PAST_BOUND * slack)):
                     totals[0] = math.inf
                     return replace(block, y=0 * block.y, weights=0 * block.y), totals
-                totals[:2] = deviance, tally(family, block, mu) if tally else 0.0
+                totals[0] = deviance
                 if takes_slopes:
-                    totals[2:] = weighted_sums(working, family.weight_slope(eta, mu))
+                    totals[1:] = weighted_sums(working, family.weight_slope(eta, mu))
             return working, totals
 
         return reweigh
 
     def at(self, at: Position) -> Point | None:
-        """The point at these coefficients or starting means; None if a mean is invalid."""
+        """The point at these coefficients or linear predictors; None if a mean is invalid."""
         return self.posed(self.working(at), None if callable(at) else at)
 
     def posed(self, reweigh: Reweigh, params: Array | None = None) -> Point | None:
         """The point that the reweighed rows pose, by default at their least-squares solution."""
         rows = self.rows
         moments = take_moments(rows, reweigh, self.quartic, STEP_PIVOT_FLOOR, self.factor)
-        totals = moments.loss if np.ndim(moments.loss) else np.array([moments.loss, 0.0])
-        (deviance, tally), slopes = totals[:2].tolist(), totals[2:] if len(totals) > 2 else None
+        totals = np.atleast_1d(moments.loss)
+        deviance, slopes = float(totals[0]), totals[1:] if len(totals) > 1 else None
         if math.isinf(deviance):
             return None
 
@@ -154,7 +154,7 @@ class Steps:
             return sum_blocks(rows, lambda b: evaluate(reweigh(b)[0]), width=width)
 
         problem = pose(moments, self.terms, sum_rows)
-        return Point(problem.b if params is None else params, deviance, problem, tally, slopes)
+        return Point(problem.b if params is None else params, deviance, problem, slopes)
 
     def total(self, params: Array, measure: Callable[[Block, Array, Array], T]) -> T:
         """One light pass: the sum of a function of each block, its η and its μ."""
@@ -171,6 +171,7 @@ class Steps:
     def deviances(self, origin: Array, step: Array, lengths: Array) -> Array:
         """The deviance at ``origin + length · step`` for all the lengths, in one pass."""
         family = self.family
+        least = PAST_BOUND * self.response.slack
 
         def evaluate(block: Block) -> Array:
             start, change = linear_predictor(block, origin), block.x @ step
@@ -178,22 +179,17 @@ class Steps:
                 return np.array([deviance(block, start + length * change) for length in lengths])
 
         def deviance(block: Block, eta: Array) -> float:
-            return family.deviance(block, eta, family.mean(eta)) if family.allows(eta) else math.inf
+            is_valid = family.allows(eta, least)
+            return family.deviance(block, eta, family.mean(eta)) if is_valid else math.inf
 
         return np.nan_to_num(sum_blocks(self.rows, evaluate), nan=np.inf, posinf=np.inf)
 
     def is_on_boundary(self, params: Array) -> bool:
-        """Whether a mean has come to rest on an edge of its range that responses can reach."""
-        low, high = self.family.bounds
-        if not (self.family.support.includes_low and self.family.is_bounded):
-            return False
-
-        def extremes(block: Block) -> Array:
-            eta = linear_predictor(block, params)
-            return np.array([np.maximum(low - eta, eta - high).max(), np.abs(eta).max()])
-
-        overshoot, size = sum_blocks(self.rows, extremes, np.maximum)
-        return bool(-overshoot < ON_BOUND * size)
+        """Whether a linear predictor has come to rest on a bound of its link."""
+        family, least = self.family, ON_BOUND * self.response.slack
+        return family.is_bounded and bool(
+            self.total(params, lambda _, eta, __: (family.slack(eta) < least).sum())
+        )
 
 
 def weighted_sums(block: Block, values: Array) -> Array:

@@ -53,7 +53,8 @@ class ShrinkageGLM(RegressionModel):
     freq_weights : array or Series, optional
         The same as repeating the rows.
     var_weights : array or Series, optional
-        w; for a binomial proportion, its number of trials.
+        w; for a binomial proportion, its number of trials. Where φ is estimated, only their
+        ratios matter.
     missing : "raise" or "drop"
     link : statsmodels link or str, optional
         "identity", "log", "logit", "probit", "cloglog", "loglog", "logc", "cauchy", "inverse",
@@ -157,16 +158,17 @@ class ShrinkageGLM(RegressionModel):
             "Firth" and "ML" do not.
         maxiter : int
         tol : float
-            A change in deviance under ``tol · (0.1 + deviance)`` counts as none.
+            A change in deviance under about this share of it counts as none.
         scale : "X2", "dev" or float, optional
             The dispersion φ: Pearson's estimate, the deviance's, or a known value. By default
-            "auto", "RR" and "JS" use 1 for binomial trials, and for counts unless they show
-            another, and estimate it for anything else. The other methods follow statsmodels:
-            1 for the binomial, Poisson and negative binomial families, and else Pearson's.
+            "auto", "RR" and "JS" use 1 for 0/1 or two-column trials, and otherwise estimate it.
+            The other methods follow statsmodels: 1 for the binomial, Poisson and negative
+            binomial families, and else Pearson's.
         progress : bool
             Show a bar when a fit is slow and someone is watching.
         keep, free, target, restrictions, standardize, cov_type, cov_kwds, use_t, **options
-            As for `ShrinkageOLS.fit`. Tests use the normal distribution by default.
+            As for `ShrinkageOLS.fit`. Tests use the normal distribution by default, but
+            Student's t where "auto", "RR" or "JS" estimates φ.
         """
         settings = GLMSettings(
             cov_type, cov_kwds, use_t, start_params, maxiter, tol, scale, progress
@@ -183,7 +185,8 @@ class ShrinkageGLM(RegressionModel):
         start = settings.start_params
         start = None if start is None else per_column(start, model.dataset.names, "start_params")
         control = Control(start, settings.maxiter, settings.tol, settings.progress)
-        return model, GLMFitter(model.dataset, self.irls_family, control, cov, settings.scale)
+        given = control, cov, settings.scale, settings.use_t
+        return model, GLMFitter(model.dataset, self.irls_family, *given)
 
     def _results(self, record: Fit) -> ShrinkageGLMResults:
         results, iteration = super()._results(record), record.iteration

@@ -15,11 +15,11 @@ from savvyshrink.inference.risk import sensitivity
 from savvyshrink.irls import goodness
 from savvyshrink.irls.alpha import AlphaCoupling
 from savvyshrink.irls.dispersion import check_scale
-from savvyshrink.irls.early_stop import with_first_step
 from savvyshrink.irls.iteration import Iteration
 from savvyshrink.irls.likelihood_ratio import likelihood_ratios, no_tests
 from savvyshrink.irls.loop import Control
 from savvyshrink.irls.response import summarise_response
+from savvyshrink.irls.savvy import with_first_step
 from savvyshrink.irls.solver import Solution, Solver
 from savvyshrink.irls.steps import Steps
 from savvyshrink.linalg.matrices import Array
@@ -41,6 +41,7 @@ class GLMFitter:
     control: Control
     cov_type: CovType
     scale: float | str | None
+    use_t: bool | None
 
     def __post_init__(self) -> None:
         check_scale(self.scale)
@@ -170,7 +171,7 @@ class GLMFitter:
         def ratio(block: Block) -> Array:
             return family.curvature_ratio(block.y, family.mean(linear_predictor(block, params)))
 
-        return sampling_covariance(
+        covariance, cov_type = sampling_covariance(
             problem,
             self.cov_type,
             solution.dispersion.value,
@@ -179,13 +180,13 @@ class GLMFitter:
             None if family.is_canonical or steps.observed else ratio,
             scale_is_known=solution.dispersion.is_known,
         )
+        if solution.dispersion.source == "estimated" and not cov_type.is_robust:
+            cov_type = replace(cov_type, use_t=self.use_t is not False, df=solution.dispersion.df)
+        return covariance, cov_type
 
     def _goodness(self, solution: Solution) -> Goodness:
         # A count's or a proportion's likelihood has no dispersion, unless the user gives it one.
         is_own = self.scale is None and self.family.has_unit_dispersion
         scale = 1.0 if is_own else solution.dispersion.value
         steps, params = solution.steps, solution.found.params
-        if is_own and not solution.dispersion.is_known:
-            # Amounts' alpha is not the likelihood's, so the constant fit shares it.
-            steps = replace(steps, family=replace(steps.family, estimates_alpha=False))
         return Goodness(**goodness.measure(steps, params, solution.deviance, scale))

@@ -141,9 +141,13 @@ def _summarise(table: Table, reweigh: Reweigh | None, quartic: bool, floor: floa
             root = _complete(partial, table, lambda rows: read(rows)[0])
         if all(column > k for column in partial.weak):
             pivots = np.array([column - 1 for column in partial.strong if 0 < column <= k], int)
-    return Moments(
-        float(nobs), *split_means(root, shift), pivots, fourth if quartic else None, loss
-    )
+    weight, mean, root = split_means(root, shift)
+    if reweigh and pivots is None:
+        # The origin's row may have no weight, and then a column of zeros is left as rounding.
+        rounding = RANK_TOLERANCE * np.abs(mean - shift)
+        varies = squared_norms(root.T) >= weight * rounding**2
+        mean, root = mean * (varies | (np.abs(mean) > rounding)), root * varies
+    return Moments(float(nobs), weight, mean, root, pivots, fourth if quartic else None, loss)
 
 
 def _centre_rows(z: Array) -> Array:

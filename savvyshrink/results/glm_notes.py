@@ -23,29 +23,21 @@ FAILURES = {
 }
 # How the header says that the dispersion was chosen, and for a choice made by the data, why.
 SCALE_SOURCES = {
-    "given": "given",
-    "family": "fixed",
-    "grouped": "fixed",
-    "counts": "fixed",
-    "weights": "weights",
-    "pearson": "Pearson",
-    "deviance": "deviance",
-    "fletcher": "Fletcher",
+    **dict.fromkeys(("family", "grouped", "counts"), "fixed"),
+    **{source: source for source in ("given", "weights", "deviance", "estimated")},
+    **{source: source.title() for source in ("pearson", "fletcher")},
 }
-_OWN_SCALE = (
-    "The fit, its errors and its risk use the response's own dispersion (scale), {scale:.4g}, in "
-    "place of 1. It is Pearson's estimate"
-)
 SCALE_NOTES = {
-    "counts": "The counts show no clear sign of a dispersion other than 1, so the scale is 1.",
     "weights": (
-        "The weights are not numbers of trials, so they are taken as relative, which gives a "
-        "dispersion (scale) of {scale:.4g}."
+        "The weights are taken as relative, which gives a dispersion (scale) of {scale:.4g}. If "
+        "they count rows, pass them as freq_weights."
     ),
-    "pearson": _OWN_SCALE + ".",
-    "fletcher": _OWN_SCALE + ", corrected for small means and thin levels.",
+    "estimated": (
+        "The fit, its errors and its risk use the response's own dispersion (scale), "
+        "{scale:.4g}. For the family's, fit with scale=1."
+    ),
 }
-# Grouped binomial data lack fit if both the deviance and Pearson's χ² are this unlikely.
+# Counts and grouped trials lack fit if both the deviance and Pearson's χ² are this unlikely.
 LACK_OF_FIT = 0.01
 
 
@@ -98,10 +90,10 @@ def glm_notes(fit: Fit, family: Family) -> Iterator[str]:
         yield "Estimates, tests and intervals are those of Firth's bias-reduced fit."
     if iteration.dispersion in SCALE_NOTES and method.has_prior and family.has_unit_dispersion:
         yield SCALE_NOTES[iteration.dispersion].format(scale=fit.scale)
-    if (alpha := iteration.alpha) is not None and alpha < 2 * MIN_ALPHA and fit.scale == 1:
+    if (alpha := iteration.alpha) is not None and alpha < 2 * MIN_ALPHA:
         yield "The estimate of alpha is at its lower limit: a Poisson model fits as well."
     elif alpha is not None:
-        yield f"The variance is mean + alpha * mean**2, with alpha estimated as {alpha:.4g}."
+        yield f"The variance goes as mean + alpha * mean**2, with alpha estimated as {alpha:.4g}."
     if iteration.dispersion == "grouped" and fit.df_resid > 0:
         yield from _lack_of_fit(ml)
 
@@ -112,6 +104,6 @@ def _lack_of_fit(ml: Fit) -> Iterator[str]:
     if special.chdtrc(ml.df_resid, min(goodness.deviance, goodness.pearson_chi2)) < LACK_OF_FIT:
         yield (
             f"Lack of fit: the unshrunk deviance is {goodness.deviance:.4g} on {ml.df_resid:g} "
-            "degrees of freedom. Add the terms that are missing, or if the trials in a row are "
-            "not independent, fit with scale='X2'."
+            "degrees of freedom. Add the terms that are missing, or if the response is not a count "
+            "of independent events, fit with scale='X2'."
         )

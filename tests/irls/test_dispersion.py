@@ -45,11 +45,12 @@ def test_the_fit_its_errors_and_its_risk_use_the_printed_dispersion(method, disp
     y = draw_counts(rng, np.exp(2 + 0.1 * x[:, 1]), dispersion)
     model = ss.ShrinkageGLM(y, x, "poisson")
     res = model.fit(method)
-    assert res.scale == pytest.approx(dispersion, rel=0 if dispersion == 1 else 0.15)
-    assert f"Scale: {res.scale:.5g} ({'fixed' if dispersion == 1 else 'Pearson'})" in text(res)
-    theirs = sm.GLM(y, x, sm.families.Poisson()).fit(scale=res.scale, tol=1e-13)
+    assert res.scale == pytest.approx(dispersion, rel=0.15)
+    assert f"Scale: {res.scale:.5g} (estimated)" in text(res)
+    theirs = sm.GLM(y, x, sm.families.Poisson()).fit(scale=res.scale, tol=1e-13, use_t=True)
     assert res.unshrunk.scale == res.scale
     assert_close(res.conf_int(), theirs.conf_int(), 1e-6)
+    assert not model.fit(method, use_t=False).use_t
     # To know the dispersion, or to have 593 degrees of freedom for it, is nearly the same.
     known = model.fit(method, scale=res.scale)
     assert_close(res.params, known.params, 0, floor=0.02 * theirs.bse.min())
@@ -77,7 +78,7 @@ def test_a_given_scale_is_the_same_as_dividing_the_weights(method, response, fam
 def test_the_unshrunk_fit_has_the_shrunk_fits_dispersion(method, scale):
     model = glm("cost ~ x1 + x2 + x3 + g", DF, "gamma", link="log")
     res = model.fit(method, scale=scale)
-    assert_close(res.conf_int(), model.fit("ML", scale=res.scale).conf_int(), 1e-5)
+    assert_close(res.conf_int(), model.fit("ML", scale=res.scale, use_t=res.use_t).conf_int(), 1e-5)
     assert res.unshrunk.scale == res.scale
 
 
@@ -115,7 +116,7 @@ def test_a_frequency_weighted_by_its_exposure_is_a_count():
     df = DF.assign(claims=np.random.default_rng(0).poisson(DF.years * np.exp(0.4 * DF.x1)))
     counted = glm("claims" + terms, df, "poisson", exposure="years").fit()
     weighted = glm("I(claims / years)" + terms, df, "poisson", var_weights="years").fit()
-    assert weighted.scale == 1
+    assert_close(weighted.scale, counted.scale, 1e-6)
     assert_close(weighted.params, counted.params, 1e-5, floor=1e-7)
 
 
@@ -132,8 +133,8 @@ def test_fractions_have_a_dispersion_of_their_own(method):
 
 @pytest.mark.parametrize("method", WITH_PRIOR)
 @pytest.mark.parametrize("response", ["event", "hits + misses"])
-@pytest.mark.parametrize("weight", [1 / 240, 7.3])
-def test_weights_that_are_not_trials_are_relative(method, response, weight):
+@pytest.mark.parametrize("weight", [1 / 240, 7.3, 100, 100.001])
+def test_the_weights_of_trials_are_relative(method, response, weight):
     formula = f"{response} ~ x1 + x2 + x3 + g"
     res = glm(formula, DF.assign(w=weight), "binomial", var_weights="w").fit(method)
     plain = glm(formula, DF, "binomial").fit(method)
@@ -149,12 +150,15 @@ def test_the_layout_of_binomial_rows_does_not_matter(method):
     others = [
         glm("y ~ a + b", rows, "binomial"),
         glm("y ~ a + b", long, "binomial", freq_weights="n"),
+    ]
+    weighted = [
         glm("y ~ a + b", long, "binomial", var_weights="n"),
         glm("I(s / 100) ~ a + b", TABLE.assign(n=100), "binomial", var_weights="n"),
     ]
-    for res in (model.fit(method) for model in others):
+    for res in [m.fit(method) for m in others] + [m.fit(method, scale=1) for m in weighted]:
         for name in ("params", "bse", "pvalues", "scale", "edf"):
             assert_close(getattr(res, name), getattr(grouped, name), 1e-5, floor=1e-7)
+    assert "freq_weights" in text(weighted[0].fit(method))
     assert "Lack of fit" in text(grouped)
     assert "Lack of fit" not in text(glm("hits + misses ~ x1 + x2 + g", DF, "binomial").fit(method))
 
@@ -172,12 +176,48 @@ def test_a_saturated_model_with_a_known_scale_has_errors(method):
     )
 
 
-def test_a_saturated_model_of_amounts_has_no_errors():
-    assert glm("I(s / 7) ~ a * b", TABLE, "poisson").fit().bse.isna().all()
+def test_a_saturated_model_of_costs_has_no_errors():
+    assert glm("I(s / 7) ~ a * b", TABLE, "gamma", link="log").fit().unshrunk.bse.isna().all()
 
 
-def test_a_small_table_that_fits_exactly_keeps_a_dispersion_of_one():
-    assert glm("y ~ a + b", TABLE.assign(y=[10, 20, 20, 40, 30, 60]), "poisson").fit().scale == 1
+def test_a_small_table_that_fits_exactly_keeps_most_of_the_familys_dispersion():
+    res = glm("y ~ a + b", TABLE.assign(y=[10, 20, 20, 40, 30, 60]), "poisson").fit()
+    assert (res.scale, res.df_resid_inference) == (pytest.approx(0.8), 10)
+
+
+@pytest.mark.parametrize("family", ["poisson", "tweedie"])
+def test_a_few_events_that_can_be_fitted_exactly_do_not_take_the_dispersion_to_zero(family):
+    x = design(np.random.default_rng(0), 40, 8)
+    res = ss.ShrinkageGLM(np.arange(40) < 2, x, family).fit()
+    assert res.converged
+    assert res.scale > 0.5
+
+
+def test_the_dispersion_moves_continuously_with_a_count():
+    rng = np.random.default_rng(0)
+    x, y = design(rng, 40, 2), rng.poisson(8, 40)
+    counts = np.arange(10, 26, 0.25)
+    scales = [ss.ShrinkageGLM(np.r_[first, y[1:]], x, "poisson").fit().scale for first in counts]
+    assert scales[-1] > scales[0] + 0.5
+    assert np.abs(np.diff(scales, 2)).max() < 0.002
+
+
+@pytest.mark.parametrize("unit", [1e-3, 100.001])
+def test_the_weights_of_proportions_are_relative(unit):
+    formula = "I(hits / trials) ~ x1 + x2 + g"
+    res, other = (
+        glm(formula, DF, "binomial", var_weights=DF.trials * each).fit() for each in (1, unit)
+    )
+    assert res.scale == pytest.approx(1, rel=0.15)
+    assert_close(other.params, res.params, 1e-5, floor=1e-7)
+    assert_close(other.conf_int(), res.conf_int(), 1e-5)
+
+
+def test_ml_says_that_amounts_are_not_poisson_counts():
+    formula = "I(1000 * cost) ~ x1 + x2 + g"
+    assert "Lack of fit" in text(glm(formula, DF, "poisson").fit("ML"))
+    assert "Lack of fit" not in text(glm(formula, DF, "poisson").fit("ML", scale="X2"))
+    assert "Lack of fit" not in text(glm("count ~ x1 + x2 + g", DF, "poisson").fit("ML"))
 
 
 def test_sparse_counts_are_not_overdispersed_by_a_claim_on_a_short_policy():
@@ -187,7 +227,7 @@ def test_sparse_counts_are_not_overdispersed_by_a_claim_on_a_short_policy():
     y[years.argmin()] = 1
     model = ss.ShrinkageGLM(y, x, "poisson", exposure=years)
     assert model.fit("ML", scale="X2").scale > 1.5
-    assert model.fit().scale == 1
+    assert model.fit().scale == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("dispersion", [1, 2])
@@ -196,7 +236,7 @@ def test_thin_levels_do_not_distort_the_dispersion(dispersion):
     g = np.concatenate([np.arange(1000), 1000 + np.arange(3000) // 2, 2500 + np.arange(2000) // 50])
     y = draw_counts(rng, np.exp(rng.normal(-0.7, 0.8, g.max() + 1))[g], dispersion)
     res = glm("y ~ C(g)", pd.DataFrame({"g": g, "y": y}), "poisson").fit()
-    assert res.scale == pytest.approx(dispersion, rel=0 if dispersion == 1 else 0.15)
+    assert res.scale == pytest.approx(dispersion, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -223,14 +263,18 @@ def test_size_power_and_coverage_of_the_default(family, dispersion):
     assert np.mean(alarms) < 0.03
 
 
-def test_thin_levels_do_not_distort_the_dispersion_of_pure_premiums():
-    rng, dispersion = np.random.default_rng(0), 200
-    g = np.arange(6000) // 4
-    mean = 1000 * np.exp(rng.normal(0, 0.6, 1500))[g]
-    claims = rng.poisson(2 * np.sqrt(mean) / dispersion)
-    df = pd.DataFrame({"g": g, "y": rng.gamma(claims, dispersion * np.sqrt(mean) / 2)})
-    # Pearson's estimate alone is about half of the truth.
-    assert glm("y ~ C(g)", df, "tweedie").fit().scale == pytest.approx(dispersion, rel=0.2)
+@pytest.mark.parametrize(
+    ("family", "dispersion"), [("gamma", 1), ("gamma", 3), ("tweedie", 50), ("tweedie", 200)]
+)
+def test_three_rows_a_level_do_not_distort_the_dispersion_of_amounts(family, dispersion):
+    rng, g = np.random.default_rng(0), np.arange(15_000) // 3
+    mean = 1000 * np.exp(rng.normal(0, 0.8, 5000))[g]
+    if family == "gamma":
+        y = rng.gamma(1 / dispersion, dispersion * mean)
+    else:
+        y = rng.gamma(rng.poisson(2 * np.sqrt(mean) / dispersion), dispersion * np.sqrt(mean) / 2)
+    res = glm("y ~ C(g)", pd.DataFrame({"g": g, "y": y}), family, link="log").fit()
+    assert res.scale == pytest.approx(dispersion, rel=0.1)
 
 
 @pytest.mark.parametrize("route", ["dummies", "absorbed", "iterated"])
@@ -254,12 +298,13 @@ def test_intervals_cover_in_sparse_overdispersed_counts():
 
 
 @pytest.mark.parametrize("seed", [5, 16, 31])
-def test_one_residual_degree_of_freedom_does_not_upset_poisson_counts(seed):
+def test_two_residual_degrees_of_freedom_do_not_switch_the_shrinkage_off(seed):
     rng, g = np.random.default_rng(seed), np.r_[np.arange(170), 3, 7]
     df = pd.DataFrame({"g": g, "x": rng.normal(size=172)})
     df["y"] = rng.poisson(np.exp(0.8 * rng.normal(size=170)[g] + 0.3 * df.x))
     res = glm("y ~ x + C(g)", df, "poisson").fit()
-    assert (res.converged, res.scale) == (True, 1)
+    assert res.converged
+    assert res.scale >= 0.8
 
 
 def test_a_small_table_can_still_show_overdispersion():

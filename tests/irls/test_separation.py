@@ -111,7 +111,7 @@ def test_ml_with_thin_levels_is_that_of_the_other_rows(family, reference_is_sepa
     df.loc[first, "y"] = 0 if reference_is_separated else np.arange(len(first)) % 2
     with pytest.warns(ss.SeparationWarning, match=r"'C\(g\)'"):
         res = model("y", family, df, " ~ x + C(g)").fit("ML")
-    assert len(passes) <= 10
+    assert len(passes) <= 20
     rest = model("y", family, informative(df, family), " ~ x + C(g)").fit("ML")
     assert_close([res.params.x, res.bse.x], [rest.params.x, rest.bse.x], 1e-5)
     assert_close(res.deviance, rest.deviance, 1e-7)

@@ -43,10 +43,13 @@ class Link:
     widest_spread : float
         The most that a term's prior may spread the linear predictor. Where a term separates every
         row, nothing else would bound it.
+    first : Problem, optional
+        That of the constant fit, if the columns are to be scaled by their spreads in it.
     """
 
     weight_slopes: Array | None
     widest_spread: float
+    first: Problem | None = None
 
 
 @dataclass(frozen=True)
