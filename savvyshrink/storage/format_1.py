@@ -15,6 +15,7 @@ from savvyshrink.linalg.matrices import Array
 from savvyshrink.storage.archive import Tree
 from savvyshrink.storage.codecs import Loaded
 from savvyshrink.storage.fit_schema import DENSE
+from savvyshrink.storage.values import dtype_name, with_freq
 
 State = dict[str, Any]
 
@@ -119,10 +120,9 @@ def _index(old: State | None) -> pd.Index | None:
         return None
     if "range" in old:
         return pd.RangeIndex(*old["range"], name=old["names"][0])
-    levels = [pd.Index(values, dtype, tupleize_cols=False) for values, dtype in old["levels"]]
+    levels = [pd.Index(v, dtype_name(dtype), tupleize_cols=False) for v, dtype in old["levels"]]
     index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
-    index = pd.DatetimeIndex(index, freq=old["freq"]) if old["freq"] else index
-    return index.set_names(old["names"])
+    return with_freq(index, old["freq"]).set_names(old["names"])
 
 
 def _formula(old: State, values: dict[str, Array]) -> Tree:

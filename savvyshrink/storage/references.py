@@ -3,6 +3,7 @@
 import pkgutil
 import sys
 from collections.abc import Iterator
+from inspect import getattr_static
 from types import ModuleType
 from typing import Any
 
@@ -18,8 +19,9 @@ def name_of(value: Any) -> str | None:
     """The shortest name that another script could import it by: ``pandas:cut``, not its file's."""
     if isinstance(value, ModuleType):
         return None if value.__name__ == "__main__" else f"{value.__name__}:"
-    # The last is what SciPy's distributions have, which are instances.
-    names = (getattr(value, key, None) for key in ("__qualname__", "__name__", "name"))
+    names = [getattr(value, key, None) for key in ("__qualname__", "__name__")]
+    # This is what SciPy's distributions have. Another object's may be a property that raises.
+    names.append(getattr_static(value, "name", None))
     name = next((each for each in names if isinstance(each, str)), "")
     for module in _homes(value) if name else ():
         found: Any = sys.modules.get(module)

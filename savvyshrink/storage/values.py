@@ -8,19 +8,23 @@ import copyreg
 import datetime as dt
 import enum
 import functools
+import os
 import re
 import uuid
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from pickle import PicklingError
 from types import BuiltinMethodType, MethodType
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+from dateutil import tz
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
+from pandas.tseries.frequencies import to_offset
 
 from savvyshrink.storage.archive import Tree
 from savvyshrink.storage.references import UnstorableError, name_of, require_name, resolve
@@ -97,20 +101,34 @@ def _zone(zone: dt.tzinfo | None) -> str | float | None:
     """A time zone's name, or else its fixed offset in seconds."""
     if zone is None:
         return None
+    # dateutil's local zone has no file until it is looked up.
+    named = tz.gettz() if isinstance(zone, tz.tzlocal) else zone
     # As zoneinfo, pytz and dateutil each hold it.
-    path = getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None) or path:
-        return name
+    name = getattr(named, "key", None) or getattr(named, "zone", None)
+    if name := name or getattr(named, "_filename", None):
+        return _zone_name(name)
     if (offset := zone.utcoffset(None)) is None:
         raise UnstorableError(f"the time zone {zone} has no name")
     return offset.total_seconds()
 
 
+def _zone_name(name: str) -> str:
+    """A path to a zone's file gives its name. /etc/localtime is a link to such a file."""
+    path = name if "zoneinfo/" in name or not os.path.isabs(name) else os.path.realpath(name)
+    return path.rpartition("zoneinfo/")[2]
+
+
 def _in_zone(utc: Any, zone: str | float | None) -> Any:
+    """A zone only says how to show the instants, so one that is unknown here leaves them in UTC."""
     if zone is None:
         return utc
-    local = ZoneInfo(zone) if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
-    return utc.tz_localize("UTC").tz_convert(local)
+    # Given a name, pandas uses the library that it does for the user's own data.
+    local = _zone_name(zone) if isinstance(zone, str) else dt.timezone(dt.timedelta(seconds=zone))
+    instants = utc.tz_localize("UTC")
+    try:
+        return instants.tz_convert(local)
+    except (KeyError, ValueError):
+        return instants
 
 
 def _instant(moment: dt.datetime) -> dict[str, Any]:
@@ -122,7 +140,7 @@ def _timestamp(text: str, zone: str | float | None) -> pd.Timestamp:
     return _in_zone(pd.Timestamp(np.datetime64(text)), zone)
 
 
-def _dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     """Its name, if pandas can read that back. Arrow's nested and decimal types become objects."""
     try:
         pd.api.types.pandas_dtype(str(dtype))
@@ -147,17 +165,24 @@ def _times(array: Any) -> dict[str, Any]:
     return {"values": values, "zone": _zone(zone)}
 
 
+def with_freq(index: pd.Index, freq: str | None) -> pd.Index:
+    """The index with this frequency, if this pandas knows the name and the times follow it."""
+    # What pandas raises otherwise depends on its version, and on the library of the time zone.
+    with suppress(Exception):
+        return type(index)(index, freq=freq) if freq else index
+    return index
+
+
 def _index(values: Any, name: Any, freq: str | None) -> pd.Index:
-    index = pd.Index(values, values.dtype, name=name, tupleize_cols=False)
-    return type(index)(index, freq=freq) if freq else index
+    return with_freq(pd.Index(values, values.dtype, name=name, tupleize_cols=False), freq)
 
 
-def _index_fields(index: pd.Index) -> dict[str, Any]:
-    freq = index.freq if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) else None
-    # The name of a calendar of one's own does not describe it.
-    if freq is not None and type(freq).__name__.startswith(("Custom", "DateOffset")):
-        freq = None
-    return {"values": _column(index), "name": index.name, "freq": freq and freq.freqstr}
+def _freq_name(index: pd.Index) -> str | None:
+    """None unless the name says it all, which it does not of holidays or of opening hours."""
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) and index.freq is not None:
+        with suppress(ValueError):
+            return index.freqstr if to_offset(index.freqstr) == index.freq else None
+    return None
 
 
 def _frame(columns: pd.Index, index: pd.Index, values: list[Any]) -> pd.DataFrame:
@@ -169,7 +194,7 @@ def _instance_fields(value: Any) -> dict[str, Any]:
     kind = type(value)
     try:
         reduced = value.__reduce_ex__(2)
-    except (TypeError, NotImplementedError):
+    except (TypeError, NotImplementedError, PicklingError):
         reduced = ()
     is_plain = reduced[:2] == (copyreg.__newobj__, (kind,)) and not any(reduced[3:])  # type: ignore[attr-defined]
     if not is_plain or hasattr(kind, "__setstate__") or not isinstance(reduced[2], dict | None):
@@ -181,7 +206,8 @@ def _instance_fields(value: Any) -> dict[str, Any]:
 
 
 def _instance(of: str, attributes: dict[str, Any]) -> Any:
-    instance: Any = object.__new__(resolve(of))
+    kind = resolve(of)
+    instance = kind.__new__(kind)
     vars(instance).update(attributes)
     return instance
 
@@ -247,8 +273,8 @@ KINDS: dict[str, Kind] = {
     ),
     "column": Kind(
         (ExtensionArray,),
-        lambda v: {"items": v.to_numpy(object).tolist(), "dtype": _dtype_name(v.dtype)},
-        lambda items, dtype: _column(pd.Series(_objects(items), dtype=dtype)),
+        lambda v: {"items": v.to_numpy(object).tolist(), "dtype": dtype_name(v.dtype)},
+        lambda items, dtype: _column(pd.Series(_objects(items), dtype=dtype_name(dtype))),
     ),
     "range index": _attributes(
         pd.RangeIndex,
@@ -263,7 +289,9 @@ KINDS: dict[str, Kind] = {
         lambda v: {"levels": [v.get_level_values(i) for i in range(v.nlevels)]},
         lambda levels: pd.MultiIndex.from_arrays(levels),
     ),
-    "index": Kind((pd.Index,), _index_fields, _index),
+    "index": Kind(
+        (pd.Index,), lambda v: {"values": _column(v), "name": v.name, "freq": _freq_name(v)}, _index
+    ),
     "series": Kind(
         (pd.Series,),
         lambda v: {"values": _column(v), "index": v.index, "name": v.name},
