@@ -18,18 +18,13 @@ class EditGuard:
 
     def __init__(self, borrowed: Sequence[ArrayMatrix] = ()) -> None:
         self._fingerprints = [(matrix, matrix.fingerprint) for matrix in borrowed]
-        self._has_been_read = False
         self._readers: list[None] = []
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Check the memory once, for all the passes made inside.
-
-        The first reader follows straight on the fingerprints, and is spared a second pass.
-        """
-        if self._has_been_read and not self._readers:
+        """Check the memory once, for all the passes made inside."""
+        if not self._readers:
             self.check()
-        self._has_been_read = True
         self._readers.append(None)
         try:
             yield
