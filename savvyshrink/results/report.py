@@ -1,6 +1,7 @@
-"""Tables and notes as text, HTML and LaTeX, in which users' labels stay text."""
+"""Tables and notes as text, HTML, LaTeX and CSV, in which users' labels stay text."""
 
 import html
+import re
 import textwrap
 from collections.abc import Sequence
 from itertools import groupby
@@ -12,6 +13,11 @@ from statsmodels.iolib.table import SimpleTable
 from savvyshrink.results import latex
 
 MIN_WIDTH, GAP = 78, 2
+# Where a spreadsheet would start a formula. Some locales split cells at semicolons or tabs, and
+# some take the full-width signs too.
+FORMULA_START = re.compile(r"""(?:^|(?<=[;\t]))(?=[\s"]*[-+=@－＋＝＠])""")
+# As the tables write one, or the dash that stands for no value.
+NEGATIVE_NUMBER = re.compile(r"-(\d+(\.\d+)?(e[-+]\d+)?|inf)?")
 
 
 class Panel(SimpleTable):
@@ -64,7 +70,8 @@ class Panel(SimpleTable):
         return "\n".join([(" " * GAP).join(titles).rstrip(), *lines] if titles else lines)
 
     def as_csv(self) -> str:
-        return pd.DataFrame(self.cells).to_csv(header=False, index=False, lineterminator="\n")
+        cells = pd.DataFrame(self.cells).map(_escape_csv)
+        return cells.to_csv(header=False, index=False, lineterminator="\n")
 
     def as_html(self) -> str:
         def element(text: str, side: str, heading: bool) -> str:
@@ -139,7 +146,7 @@ class Report(Summary):
         return "\n".join([*top, r"{\footnotesize\raggedright", notes + r"\par}"])
 
     def as_csv(self) -> str:
-        """The tables as comma-separated text."""
+        """The tables as comma-separated text. An apostrophe keeps a label from being a formula."""
         return "\n".join(table.as_csv() for table in self.tables)
 
     def __repr__(self) -> str:
@@ -149,6 +156,10 @@ class Report(Summary):
 def _escape_html(text: str) -> str:
     # Notebooks would typeset whatever stands between two dollar signs of one element.
     return html.escape(text).replace("$", "<span>$</span>")
+
+
+def _escape_csv(text: str) -> str:
+    return text if NEGATIVE_NUMBER.fullmatch(text) else FORMULA_START.sub("'", text)
 
 
 def number(value: float, decimals: int = 4) -> str:
