@@ -102,11 +102,6 @@ class _ShrinkageEstimator(BaseEstimator):
     def _model(
         self, x: Array, y: Array, family: Any, weights: Array | None
     ) -> ShrinkageOLS | ShrinkageGLM:
-        if weights is not None and (weights == np.round(weights)).all():
-            # Only the GLM has weights that count rows.
-            return ShrinkageGLM(y, self._copy(x), family, freq_weights=weights)
-        if weights is not None:
-            weights = weights / weights[weights > 0].mean()
         if not Family.of(family).is_linear:
             return ShrinkageGLM(y, self._copy(x), family, var_weights=weights)
         if find_method(self.method, OLS).name in REREAD_ROWS or len(x) <= x.shape[1]:
@@ -197,7 +192,7 @@ class ShrinkageRegressor(RegressorMixin, _ShrinkageEstimator):
         self.family = family
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. Weights that are all whole numbers count rows; others are relative."""
+        """Fit the model. Weights are relative: multiplying them all by a number changes nothing."""
         x, y = self._read(X, y, y_numeric=True)
         weights = _read_weights(sample_weight, y)
         self.coef_, self.intercept_ = self._fit(x, y, self.family, weights)
@@ -234,7 +229,7 @@ class ShrinkageClassifier(ClassifierMixin, _ShrinkageEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. Weights that are all whole numbers count rows; others are relative."""
+        """Fit the model. Weights are relative: multiplying them all by a number changes nothing."""
         x, y = self._read(X, y)
         weights = _read_weights(sample_weight, y)
         self.classes_, codes = _two_classes(y, weights)
@@ -262,6 +257,7 @@ class ShrinkageClassifier(ClassifierMixin, _ShrinkageEstimator):
 
 
 def _read_weights(sample_weight: Any, y: Array) -> Array | None:
+    """Scaled to average 1 over the rows that have any, so that each is one row of evidence."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -271,7 +267,9 @@ def _read_weights(sample_weight: Any, y: Array) -> Array | None:
     assert_all_finite(weights, input_name="sample_weight")
     if (weights < 0).any():
         raise ValueError("sample_weight has negative values.")
-    return weights
+    if not weights.any():
+        raise ValueError("sample_weight is zero on every row.")
+    return weights / weights[weights > 0].mean()
 
 
 def _is_position(item: Any) -> bool:

@@ -46,10 +46,11 @@ each_estimator = pytest.mark.parametrize(
     ids=repr,
 )
 def test_scikit_learns_own_checks(estimator):
-    outcomes = check_estimator(estimator, on_skip=None)
+    repeats = {"check_sample_weight_equivalence_on_dense_data": "Weights are relative."}
+    outcomes = check_estimator(estimator, expected_failed_checks=repeats, on_skip=None)
     not_passed = {each["check_name"] for each in outcomes if each["status"] != "passed"}
     # That one runs only if SCIPY_ARRAY_API was set before SciPy was imported.
-    assert not_passed <= {"check_array_api_input"}
+    assert not_passed <= {"check_array_api_input", *repeats}
 
 
 @pytest.mark.parametrize("method", ["OLS", *SHRINKING])
@@ -104,20 +105,23 @@ def test_options_reach_the_fit(features, keep):
 
 
 @each_estimator
-def test_a_weight_counts_as_repeated_rows(estimator, y):
-    rows = DATA.index.repeat(DATA.repeats)
-    weighted = clone(estimator).fit(X, y, sample_weight=DATA.repeats)
-    repeated = clone(estimator).fit(X.loc[rows], y.loc[rows])
-    assert_close(weighted.results_.params, repeated.results_.params)
+def test_a_weight_of_zero_leaves_a_row_out(estimator, y):
+    kept = DATA.index % 3 > 0
+    weighted = clone(estimator).fit(X, y, sample_weight=kept * DATA.repeats)
+    fewer = clone(estimator).fit(X[kept], y[kept], sample_weight=DATA.repeats[kept])
+    assert_close(weighted.results_.params, fewer.results_.params)
 
 
 @each_estimator
-def test_other_weights_are_relative(estimator, y):
-    def params(weights):
-        return clone(estimator).fit(X, y, sample_weight=weights).results_.params
+@pytest.mark.parametrize("method", ["auto", "OLS", "St"])
+def test_weights_are_relative(estimator, y, method):
+    def figures(weights):
+        res = clone(estimator).set_params(method=method).fit(X, y, sample_weight=weights).results_
+        return [res.params, res.bse]
 
-    assert_close(params(np.full(len(X), 1 / len(X))), params(None), 1e-7)
-    assert_close(params(DATA.w / DATA.w.sum()), params(1000 * DATA.w), 1e-7)
+    for weight in 100, 100.001, 1 / len(X):
+        assert_close(figures(np.full(len(X), weight)), figures(None), 1e-7)
+    assert_close(figures(DATA.repeats), figures(DATA.repeats / 7.3), 1e-7)
 
 
 def test_relative_weights_are_those_of_weighted_least_squares():
@@ -191,6 +195,7 @@ def test_a_pickle_keeps_the_summary_but_not_the_rows(estimator, y):
         (ShrinkageRegressor("stien"), DATA.y, None, "Did you mean 'stein'"),
         (ShrinkageRegressor(family="poison"), DATA.y, None, "Did you mean 'poisson'"),
         (ShrinkageRegressor(), DATA.y, -DATA.w, "negative"),
+        (ShrinkageRegressor(), DATA.y, 0, "zero on every row"),
         (ShrinkageRegressor(keep=[3]), DATA.y, None, "X has 3 features"),
         (ShrinkageClassifier(), DATA.g, None, "3 classes"),
         (ShrinkageClassifier(), np.ones(len(X)), None, "one class"),
