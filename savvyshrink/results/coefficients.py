@@ -82,6 +82,8 @@ class CoefficientResults(LikelihoodModelResults):
     @property
     def cov_type(self) -> str:
         """The kind of covariance V."""
+        # statsmodels' tests of nested fits read this first, whatever kind of model is compared.
+        foreign.refuse_shrunk_residuals(foreign.reader(), self.record.unshrunk is not None)
         return self.record.cov_type.name
 
     @property
