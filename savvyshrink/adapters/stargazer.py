@@ -36,12 +36,15 @@ def _column(results: RegressionResults | EstimateResults) -> dict[str, Any]:
 
 
 def _linear_column(results: ShrinkageOLSResults) -> dict[str, Any]:
+    # stargazer prints one number as the degrees of freedom of both the F test's denominator and
+    # the residual error. With clusters they differ, and the residual error gives way.
+    df_slopes, df_test = results._overall.df, results.df_resid_inference
     return _column(results) | {
-        "degree_freedom": results.df_model,
-        "degree_freedom_resid": results.df_resid,
+        "degree_freedom": df_slopes,
+        "degree_freedom_resid": df_test,
         "r2": results.rsquared,
         "r2_adj": results.rsquared_adj,
-        "resid_std_err": math.sqrt(results.scale),
-        "f_statistic": results.fvalue,
+        "resid_std_err": math.sqrt(results.scale) if df_test == results.df_resid else None,
+        "f_statistic": results.fvalue if df_slopes else None,
         "f_p_value": results.f_pvalue,
     }

@@ -1,5 +1,7 @@
 """Our results beside statsmodels' in summary_col, maketables and stargazer."""
 
+import re
+
 import pandas as pd
 import pytest
 import statsmodels.api as sm
@@ -160,3 +162,15 @@ def test_stars_are_the_unshrunk_evidence(source, name):
 def test_stargazer_takes_a_bare_estimate():
     res = ss.shrink([2.8, 0.8, -0.3, 4.7], cov=[2.2, 1.0, 2.6, 1.2])
     assert f"{res.params[3]:.3f}" in stargazer([res]).render_html()
+
+
+@pytest.mark.parametrize("absorb", [None, "firm"])
+@pytest.mark.parametrize("clustered", [False, True])
+def test_stargazer_gives_the_f_test_its_own_degrees_of_freedom(clustered, absorb):
+    errors = {"cov_type": "cluster", "cov_kwds": {"groups": DATA.firm}} if clustered else {}
+    dummies = sm.OLS.from_formula("y ~ x1 + x2" + " + C(firm)" * bool(absorb), DATA)
+    test = dummies.fit(**errors).f_test("x1 = 0, x2 = 0")
+    res = ss.ShrinkageOLS.from_formula("y ~ x1 + x2", DATA, absorb=absorb).fit(**errors)
+    text = stargazer([res]).render_html()
+    assert f"(df=2; {test.df_denom:.0f})" in text
+    assert re.findall(r"\(df=(\d+)\)", text) == ([] if clustered else [f"{dummies.df_resid:.0f}"])
