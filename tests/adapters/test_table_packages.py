@@ -174,3 +174,25 @@ def test_stargazer_gives_the_f_test_its_own_degrees_of_freedom(clustered, absorb
     text = stargazer([res]).render_html()
     assert f"(df=2; {test.df_denom:.0f})" in text
     assert re.findall(r"\(df=(\d+)\)", text) == ([] if clustered else [f"{dummies.df_resid:.0f}"])
+
+
+@pytest.mark.filterwarnings("ignore::Warning:pyfixest")
+def test_maketables_marks_absorbed_effects_as_it_does_pyfixests():
+    pyfixest, maketables = map(pytest.importorskip, ("pyfixest", "maketables"))
+    from savvyshrink.adapters.maketables import register
+
+    plain = fit_three("linear", "formula")
+    before = maketables.ETable(plain).df
+    register()
+    pd.testing.assert_frame_equal(maketables.ETable(plain).df, before)
+    fits = [
+        pyfixest.feols("y ~ x1 | firm+year^g", DATA),
+        ss.ShrinkageOLS.from_formula("y ~ x1", DATA, absorb=["firm", "year:g"]).fit(),
+        ss.ShrinkageGLM.from_formula("count ~ x1", DATA, family="poisson", absorb="firm").fit(),
+        plain[2],
+    ]
+    marks = maketables.ETable(fits).df.loc["fe"]
+    assert {name: "".join(row) for name, row in marks.iterrows()} == {
+        "firm": "xxx-",
+        "year^g": "xx--",
+    }
