@@ -26,6 +26,7 @@ from savvyshrink.moments.problem import Problem
 from savvyshrink.results.base import ShrinkageResults
 from savvyshrink.terms import Margin, Term
 
+# These stand for the intercept where no fit says which it is.
 INTERCEPT_NAMES = ("Intercept", "intercept", "const")
 # What is left of a variance, or of a value, is only rounding if it is under this share of it.
 DETERMINED = 1e-12
@@ -77,9 +78,10 @@ def shrink(
     ----------
     fitted : results, Series or array
         A fit by statsmodels, linearmodels or pyfixest, the result of ``get_margeff()``, anything
-        else with `params` and `cov_params()` or `cov`, or the estimate itself. A coefficient named
-        "Intercept" or "const" is treated as the intercept. Variances and dispersions stay as they
-        are, and ordered thresholds move with the shrunk slopes, as an intercept does.
+        else with `params` and `cov_params()` or `cov`, or the estimate itself. The intercept is
+        the fit's constant column, or failing that a coefficient named "Intercept" or "const".
+        Variances and dispersions stay as they are. Ordered thresholds, and the constants of several
+        equations, move with the shrunk slopes.
     method : str
         Any but "LW", "QIS" and "POET", which need more than a covariance.
     cov : matrix or vector, optional
@@ -98,10 +100,12 @@ def shrink(
     names = other.names if len(other.names) == len(params) else made_up_names(len(params), None)
     names = names if labels is None else tuple(map(str, labels))
     dataset = from_names(names, labelled=labels is not None, response=other.response)
-    intercept = next((at for at, name in enumerate(names) if name in INTERCEPT_NAMES), None)
+    constant = _named_constant(names) if other.constant is None else other.constant
+    columns = [] if constant is None else np.flatnonzero(constant).tolist()
 
-    working, aside = _working_covariance(params, cov, other, intercept)
-    problem = from_estimate(params, working, intercept)
+    working, aside = _working_covariance(params, cov, other, columns)
+    problem = from_estimate(params, working, columns[0] if len(columns) == 1 else None)
+    problem = replace(problem, constant=constant)
     toward_mean = isinstance(target, str)
     if toward_mean and target != "mean":
         raise ValueError(unknown("target", target, ["mean"]))
@@ -129,6 +133,11 @@ def shrink(
     fit = assemble_linear(problem, recipe, covariance, cov_type, 1.0, problem.terms)
     model = ShrunkEstimate._of(dataset, nobs=other.nobs, df_resid=other.df_resid)
     return EstimateResults(model, fit)
+
+
+def _named_constant(names: Sequence[str]) -> Array | None:
+    at = next((at for at, name in enumerate(names) if name in INTERCEPT_NAMES), None)
+    return None if at is None else np.eye(1, len(names), at)[0]
 
 
 def _toward_mean(problem: Problem, recipe: Recipe, names: Sequence[str]) -> tuple[Problem, Recipe]:
@@ -159,7 +168,7 @@ def _as_matrix(cov: Any) -> Any:
 
 
 def _working_covariance(
-    params: Array, cov: Array, other: OtherFit, intercept: int | None
+    params: Array, cov: Array, other: OtherFit, constant: list[int]
 ) -> tuple[Array, set[int]]:
     """The covariance that the method sees, and the coefficients that it must leave free.
 
@@ -169,7 +178,7 @@ def _working_covariance(
     step uses, can be raised until V is not.
     """
     nuisance = list(other.nuisance)
-    following = sorted({*other.following, *([] if intercept is None else [intercept])})
+    following = sorted({*other.following, *constant})
     determined, explained = _determined(params, cov, following, nuisance)
     free = {*nuisance, *other.following, *determined}
     if not (nuisance or determined):

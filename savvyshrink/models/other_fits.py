@@ -2,16 +2,21 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from savvyshrink.linalg.matrices import Array
+
 # The variances of statsmodels' time series models, and the switching models' probabilities.
 TIME_SERIES_NUISANCE = re.compile(r"sigma2\b.*|(sqrt\.)?(var|cov)\..*|p\[\d+->\d+\].*")
-# The intercepts of the zero part of a zero-inflated or hurdle model.
-SECOND_INTERCEPT = re.compile(r"(inflate|zm)_(const|Intercept)")
+# Their intercepts, where each regime or each series has one.
+TIME_SERIES_INTERCEPT = re.compile(r"const\[\d+\]|intercept\..*")
+# Another package's columns are known to this share of their size.
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class OtherFit:
         The positions of variances and the like, which are left as they are.
     following : tuple of int
         The positions of what must move with the shrunk slopes, as an intercept does.
+    constant : ndarray, optional
+        Coefficients that give a constant column: the intercept, or a full set of dummies.
     """
 
     params: Any
@@ -45,6 +52,7 @@ class OtherFit:
     df_tests: float = math.inf
     nuisance: tuple[int, ...] = ()
     following: tuple[int, ...] = ()
+    constant: Array | None = None
 
 
 def read_fit(fitted: Any, cov: Any) -> OtherFit:
@@ -66,6 +74,8 @@ def read_fit(fitted: Any, cov: Any) -> OtherFit:
 def _pyfixest(fit: Any, cov: Any) -> OtherFit:
     # pyfixest has no public name for these, and its method vcov() changes the fit.
     use_t = not fit._method.startswith(("fepois", "feglm"))
+    # Fixed effects take the constant's place, and a lean fit keeps no columns.
+    has_columns = hasattr(fit, "_X") and not fit._has_fixef
     return OtherFit(
         fit.coef(),
         fit._vcov if cov is None else cov,
@@ -74,18 +84,30 @@ def _pyfixest(fit: Any, cov: Any) -> OtherFit:
         use_t=use_t,
         df_resid=float(fit._df_t) if use_t else math.inf,
         df_tests=float(fit._df_t) if use_t else math.inf,
+        constant=_constant(fit._X / np.sqrt(fit._weights).reshape(-1, 1)) if has_columns else None,
     )
 
 
 def _linear(fit: Any, cov: Any) -> OtherFit:
     """linearmodels' results, or anything else with `params` and `cov`."""
-    dependent = getattr(getattr(fit, "model", None), "dependent", None)
+    model: Any = getattr(fit, "model", None)
+    dependent = getattr(model, "dependent", None)
     # Its panel models and its instrumental variables spell both of these differently.
     labels = getattr(dependent, "vars", None) or getattr(dependent, "cols", ["y"])
     use_t = bool(getattr(fit, "debiased", getattr(fit, "_debiased", False)))
     df = float(getattr(fit, "df_resid", math.inf))
     cov = fit.cov if cov is None else cov
-    return OtherFit(fit.params, cov, (), str(labels[0]), getattr(fit, "nobs", None), use_t, df, df)
+    read = OtherFit(fit.params, cov, (), str(labels[0]), getattr(fit, "nobs", None), use_t, df, df)
+    if hasattr(fit, "equations"):
+        # A system has no public name for its equations' columns.
+        starts = np.cumsum([0, *(x.shape[1] for x in model._x[:-1])]).tolist()
+        return replace(read, following=_positions(map(_constant, model._x), starts))
+    exog = getattr(model, "exog", None)
+    x = getattr(exog, "dataframe", getattr(exog, "pandas", None))
+    if x is None:
+        return read
+    # Absorbed columns have no coefficient, and endogenous ones are not among these.
+    return replace(read, constant=_constant(x.reindex(columns=fit.params.index, fill_value=0.0)))
 
 
 def _statsmodels(fit: Any, cov: Any) -> OtherFit:
@@ -107,10 +129,66 @@ def _statsmodels(fit: Any, cov: Any) -> OtherFit:
         return _multinomial(read, model)
     if "OrderedModel" in _kinds(model):
         return replace(read, following=tuple(range(model.k_vars, len(fit.params))))
+    size = len(fit.params)
+    constant, following = _intercepts(model, names, size)
     return replace(
-        read,
-        nuisance=_nuisance(model, names, len(fit.params)),
-        following=_matching(SECOND_INTERCEPT, names),
+        read, nuisance=_nuisance(model, names, size), following=following, constant=constant
+    )
+
+
+def _intercepts(
+    model: Any, names: tuple[str, ...], size: int
+) -> tuple[Array | None, tuple[int, ...]]:
+    """The constant of the mean's equation, and the positions of any other equation's."""
+    kinds, own = _kinds(model), _own_constant(model)
+    if "TimeSeriesModel" in kinds:
+        # Its columns' coefficients stand among those of trends and lags.
+        first = next(iter(getattr(model.data.orig_exog, "columns", ())), None)
+        constant = _placed(own, names.index(first), size) if first in names else None
+        return constant, _matching(TIME_SERIES_INTERCEPT, names)
+    # The equation for zeros comes first.
+    if "HurdleCountModel" in kinds:
+        return _placed(own, model.exog.shape[1] + model.k_extra1, size), _positions([own], [0])
+    if "GenericZeroInflated" in kinds:
+        zeros = _own_constant(model.model_infl)
+        return _placed(own, model.k_inflate, size), _positions([zeros], [0])
+    return _placed(own, 0, size), ()
+
+
+def _own_constant(model: Any) -> Array | None:
+    """statsmodels remembers a constant column's place even when its rows have been removed."""
+    data: Any = getattr(model, "data", None)
+    if getattr(data, "const_idx", None) is not None:
+        return np.eye(1, data.const_idx + 1, data.const_idx)[0]
+    is_implied = getattr(data, "k_constant", 0) and data.exog is not None
+    return _constant(data.exog) if is_implied else None
+
+
+def _constant(columns: Any) -> Array | None:
+    """Coefficients with which these columns add up to a constant, if there are any."""
+    x = np.asarray(columns, dtype=float)
+    sizes = np.abs(x).max(axis=0)
+    is_constant = np.ptp(x, axis=0) < ROUNDING * sizes
+    if is_constant.any():
+        return np.eye(1, len(sizes), int(is_constant.argmax()))[0]
+    sizes[sizes == 0] = 1.0
+    shares = np.linalg.lstsq(x / sizes, np.ones(len(x)))[0]
+    constant = np.where(np.abs(shares) > ROUNDING, shares / sizes, 0.0)
+    return constant if np.abs(x @ constant - 1).max() < ROUNDING else None
+
+
+def _placed(constant: Array | None, start: int, size: int) -> Array | None:
+    """An equation's constant among all the coefficients, of which its own begin at `start`."""
+    return None if constant is None else np.pad(constant, (start, size - start - len(constant)))
+
+
+def _positions(constants: Iterable[Array | None], starts: Iterable[int]) -> tuple[int, ...]:
+    """The coefficients that make up several equations' constants."""
+    return tuple(
+        start + int(at)
+        for constant, start in zip(constants, starts, strict=True)
+        if constant is not None
+        for at in np.flatnonzero(constant)
     )
 
 
@@ -131,9 +209,9 @@ def _nuisance(model: Any, names: tuple[str, ...], size: int) -> tuple[int, ...]:
 def _multinomial(read: OtherFit, model: Any) -> OtherFit:
     """One vector, outcome by outcome, in which each outcome has an intercept."""
     params = _by_outcome(read.params, model.exog_names, _outcomes(model)[1:])
-    constant = model.data.const_idx
-    following = () if constant is None else range(constant, len(params), len(model.exog_names))
-    return replace(read, params=params, cov=np.asarray(read.cov), following=tuple(following))
+    starts = range(0, len(params), len(model.exog_names))
+    following = _positions([_own_constant(model)] * len(starts), starts)
+    return replace(read, params=params, cov=np.asarray(read.cov), following=following)
 
 
 def _marginal_effects(margins: Any, cov: Any) -> OtherFit:
