@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pandas as pd
 from maketables import extractors
 
 from savvyshrink.results.base import ShrinkageResults
@@ -12,6 +13,12 @@ class _Extractor(extractors.StatsmodelsExtractor):
 
     def can_handle(self, model: Any) -> bool:
         return isinstance(model, ShrinkageResults)
+
+    def coef_table(self, model: ShrinkageResults) -> pd.DataFrame:
+        """With labels as text, which is all that maketables can format."""
+        table, dataset = super().coef_table(model), model.model.dataset
+        names = pd.Index(dataset.names, name=table.index.name)
+        return table.set_axis(names) if dataset.labelled else table
 
     def fixef_string(self, model: ShrinkageResults) -> str | None:
         """As pyfixest spells them, so that the two share their rows."""

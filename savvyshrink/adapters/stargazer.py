@@ -19,7 +19,7 @@ def register() -> None:
 
 def _column(results: RegressionResults | EstimateResults) -> dict[str, Any]:
     """What any fit shows, under stargazer's names. Stars and intervals are the unshrunk fit's."""
-    table = results.summary_frame()
+    table = results.summary_frame().set_axis(list(results.model.dataset.names))
     return {
         "dependent_variable": results.model.endog_names,
         "cov_names": table.index,

@@ -45,16 +45,30 @@ class EstimateResults(ShrinkageResults):
         """The residual degrees of freedom of the fit that was shrunk."""
         return self.model.df_resid
 
+    def summary_frame(
+        self, alpha: float = 0.05, eform: bool = False, terms: Any = None
+    ) -> pd.DataFrame:
+        frame = super().summary_frame(alpha, eform, terms)
+        return frame.set_axis(self._index.take(super()._index.get_indexer(frame.index)))
+
+    @property
+    def _index(self) -> pd.Index:
+        return super()._index if self.model.labels is None else self.model.labels.copy()
+
 
 class ShrunkEstimate(ShrinkageModel):
-    """The names of an estimate's coefficients, and the size of the fit that it came from."""
+    """The names of an estimate's coefficients, and the size of the fit that it came from.
+
+    Its `labels` are the estimate's own index, of which the dataset's names are the text.
+    """
 
     kind, results_class = "estimate", EstimateResults
+    labels: pd.Index | None = None
     nobs: float | None = None
     df_resid = math.inf
 
     def with_dataset(self, dataset: Dataset) -> Self:
-        return self._of(dataset, nobs=self.nobs, df_resid=self.df_resid)
+        return self._of(dataset, labels=self.labels, nobs=self.nobs, df_resid=self.df_resid)
 
 
 def shrink(
@@ -89,7 +103,7 @@ def shrink(
     target : "mean", Series, dict or array, optional
         "mean" shrinks the estimates toward their own mean, weighted by their precisions.
     keep, free, restrictions, standardize, **options
-        As for `ShrinkageOLS.fit`.
+        As for `ShrinkageOLS.fit`. An integer is a position, so name the label 7 as ``"7"``.
 
     Returns
     -------
@@ -131,7 +145,8 @@ def shrink(
         covariance = Covariance(gram, 0.0, (Meat(gram.root, gram.whiten(gram.whiten(cov).T)),))
     cov_type = CovType(use_t=other.use_t, df=other.df_tests)
     fit = assemble_linear(problem, recipe, covariance, cov_type, 1.0, problem.terms)
-    model = ShrunkEstimate._of(dataset, nobs=other.nobs, df_resid=other.df_resid)
+    labels = None if labels is None else labels.copy(deep=True)
+    model = ShrunkEstimate._of(dataset, labels=labels, nobs=other.nobs, df_resid=other.df_resid)
     return EstimateResults(model, fit)
 
 

@@ -103,11 +103,12 @@ class CoefficientResults(LikelihoodModelResults):
         foreign.refuse_unsupported(foreign.reader())
         if r_matrix is not None:
             return self._covariance.matrix(self._padded(np.atleast_2d(r_matrix)))
-        names = self._names
         if column is None:
-            shown = None if len(names) == self._size else self._picking(range(len(names)))
+            shown = None if self._shown == self._size else self._picking(range(self._shown))
             matrix = self._covariance.matrix(shown)
-            return pd.DataFrame(matrix, names, names, copy=False) if self._is_labelled else matrix
+            if not self._is_labelled:
+                return matrix
+            return pd.DataFrame(matrix, self._index, self._index, copy=False)
         wanted = list(column) if np.ndim(column) else [column]
         at = [self._position(each) for each in wanted]
         matrix = self._covariance.matrix(self._picking(at))
@@ -119,7 +120,7 @@ class CoefficientResults(LikelihoodModelResults):
     def conf_int(self, alpha: float = 0.05) -> Any:
         """The unshrunk fit's lower and upper limits, at level ``1 − alpha``."""
         limits = self._limits(alpha)
-        return pd.DataFrame(limits, self._names) if self._is_labelled else limits
+        return pd.DataFrame(limits, self._index) if self._is_labelled else limits
 
     def t_test(self, r_matrix: Any, use_t: bool | None = None) -> ContrastResults:
         """Test each hypothesis, given as a string such as ``"educ = 0"``, R, or a pair (R, q)."""
@@ -244,6 +245,11 @@ class CoefficientResults(LikelihoodModelResults):
         return list(self.model.dataset.names)
 
     @property
+    def _index(self) -> pd.Index:
+        """Always a new object, since table packages rename the index in place."""
+        return pd.Index(self._names)
+
+    @property
     def _terms(self) -> list[Term]:
         return [term for term in self.model.dataset.terms if not term.absorbed]
 
@@ -260,9 +266,8 @@ class CoefficientResults(LikelihoodModelResults):
         return self.model.dataset.labelled
 
     def _label(self, values: Array) -> Any:
-        # Always a new object, since table packages rename the index in place.
         shown = values[: self._shown].copy()
-        return pd.Series(shown, self._names, copy=False) if self._is_labelled else shown
+        return pd.Series(shown, self._index, copy=False) if self._is_labelled else shown
 
     def _padded(self, contrasts: Array) -> Array:
         count = self._shown

@@ -14,7 +14,7 @@ from savvyshrink.results.base import ShrinkageResults
 from savvyshrink.results.record import Fit, Ready
 from savvyshrink.storage import format_1
 from savvyshrink.storage.archive import Tree, pack, unpack
-from savvyshrink.storage.codecs import Codec, record
+from savvyshrink.storage.codecs import VALUE, Codec, record
 from savvyshrink.storage.data_schema import DATASET
 from savvyshrink.storage.fit_schema import FIT
 
@@ -71,7 +71,9 @@ MOMENTS = record(
 MODELS = {
     "linear": record(dict, dataset=("data", DATASET), _given=("moments", MOMENTS)),
     "glm": record(dict, dataset=("data", DATASET), irls_family=("family", FAMILY)),
-    "estimate": record(dict, dataset=("data", DATASET), nobs="nobs", df_resid="df_resid"),
+    "estimate": record(
+        dict, dataset=("data", DATASET), labels=("labels", VALUE), nobs="nobs", df_resid="df_resid"
+    ),
 }
 
 

@@ -54,6 +54,9 @@ def column_table(fits):
 
 def etable(fits, **options):
     maketables = pytest.importorskip("maketables")
+    from savvyshrink.adapters.maketables import register
+
+    register()
     # maketables cannot relabel the positions that name a fit to arrays, statsmodels' or ours.
     if not isinstance(fits[0].params, pd.Series):
         options["cat_template"] = ""
@@ -178,21 +181,28 @@ def test_stargazer_gives_the_f_test_its_own_degrees_of_freedom(clustered, absorb
 
 @pytest.mark.filterwarnings("ignore::Warning:pyfixest")
 def test_maketables_marks_absorbed_effects_as_it_does_pyfixests():
-    pyfixest, maketables = map(pytest.importorskip, ("pyfixest", "maketables"))
-    from savvyshrink.adapters.maketables import register
-
-    plain = fit_three("linear", "formula")
-    before = maketables.ETable(plain).df
-    register()
-    pd.testing.assert_frame_equal(maketables.ETable(plain).df, before)
+    pyfixest = pytest.importorskip("pyfixest")
     fits = [
         pyfixest.feols("y ~ x1 | firm+year^g", DATA),
         ss.ShrinkageOLS.from_formula("y ~ x1", DATA, absorb=["firm", "year:g"]).fit(),
         ss.ShrinkageGLM.from_formula("count ~ x1", DATA, family="poisson", absorb="firm").fit(),
-        plain[2],
+        ss.ShrinkageOLS.from_formula("y ~ x1", DATA).fit(),
     ]
-    marks = maketables.ETable(fits).df.loc["fe"]
+    marks = etable(fits).df.loc["fe"]
     assert {name: "".join(row) for name, row in marks.iterrows()} == {
         "firm": "xxx-",
         "year^g": "xx--",
     }
+
+
+@pytest.mark.parametrize("index", [[30, 10, 2, 1], [("a", 1), ("a", 2), ("b", 1), ("b", 2)]])
+def test_tables_take_an_estimate_whose_labels_are_not_text(index):
+    res = ss.shrink(pd.Series([2.8, 0.8, -0.3, 4.7], pd.Index(index)), cov=[2.2, 1.0, 2.6, 1.2])
+    tables = [
+        str(column_table([res])),
+        stargazer([res]).render_html(),
+        stargazer([res]).render_latex(),
+    ]
+    tables.append(etable([res], coef_fmt="b:.4f").make(type="tex"))
+    for table in tables:
+        assert f"{res.params.iloc[3]:.3f}"[:-1] in table

@@ -288,7 +288,7 @@ def test_auto_toward_the_mean_is_a_random_effects_meta_analysis(keep):
     res = ss.shrink(EFFECTS, "auto", cov=VARIANCES, target="mean", keep=keep)
     # The prior on the spread moves it a little from REML's. The noisiest estimates move by 2.
     assert_close(res.params.iloc[effects.index], expected, 0, floor=0.1)
-    assert keep is None or res.params["7"] == pytest.approx(EFFECTS[7])
+    assert keep is None or res.params[7] == pytest.approx(EFFECTS[7])
 
 
 def test_a_fits_slopes_toward_their_mean():
