@@ -1,4 +1,4 @@
-"""`shrink` finds a fit's constants whatever they are called, so the response's zero is arbitrary."""
+"""`shrink` finds a fit's constants under any name, so the response's zero does not matter."""
 
 import numpy as np
 import pandas as pd
