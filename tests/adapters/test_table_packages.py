@@ -58,7 +58,7 @@ def etable(fits, **options):
 
     register()
     # maketables cannot relabel the positions that name a fit to arrays, statsmodels' or ours.
-    if not isinstance(fits[0].params, pd.Series):
+    if not isinstance(fits[-1].params, pd.Series):
         options["cat_template"] = ""
     return maketables.ETable(fits, custom_model_stats={"SURE": list(map(sure, fits))}, **options)
 
