@@ -1,5 +1,6 @@
 """Learning a factor's levels, from one part or many, and matching labels to them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ from savvyshrink.data.columns import Labels, Values, as_labels, code_type
 from savvyshrink.errors import listing
 from savvyshrink.linalg.matrices import Array
 
-# Dask turns objects into text, so that the same label may come as either.
-TURNED_TO_TEXT = ({"string", "boolean"}, {"string", "integer"})
+# What pandas calls labels of several types, and those among which there may be text.
+MIXED = {"mixed", "mixed-integer"}
+WITH_TEXT = MIXED | {"string"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,19 +91,48 @@ def encode_known(values: Values, levels: pd.Index, name: object, way_out: str = 
 
 
 def positions(levels: pd.Index, labels: pd.Index) -> Array:
-    """Match labels as Python would, so that True is 1 and an interval is only itself."""
+    """Match labels as Python would, so that True is 1 and an interval is only itself.
+
+    Files and Dask turn labels into text and back. So text also matches a label of another type
+    that it spells, or failing that the number that it stands for.
+    """
+    if levels.nlevels == labels.nlevels > 1:
+        parts = zip(levels.levels, labels.levels, labels.codes, strict=True)
+        codes = [positions(known, given).take(at) for known, given, at in parts]
+        recoded = pd.MultiIndex(levels.levels, codes, verify_integrity=False)
+        return np.where(np.min(codes, axis=0) < 0, -1, levels.get_indexer(recoded))
     if levels.dtype == labels.dtype and not isinstance(levels.dtype, np.dtype):
         # This hashes Arrow's text where it lies, and makes no Python objects.
         codes = levels.append(labels).array.factorize()[0][len(levels) :]
         return np.where(codes < len(levels), codes, -1)
-    if {levels.inferred_type, labels.inferred_type} in TURNED_TO_TEXT:
-        levels, labels = levels.astype(str), labels.astype(str)
     known, given = (each.astype(int) if each.dtype == bool else each for each in (levels, labels))
-    return known.get_indexer(given)
+    found, types = known.get_indexer(given), {levels.inferred_type, labels.inferred_type}
+    for read in (_spelled, _parsed) if len(types) > 1 and types & WITH_TEXT else ():
+        if (is_new := found < 0).any():
+            # Of "01" and "001", neither is the number 1 more than the other.
+            keys = read(levels)
+            clear = np.flatnonzero(~keys.duplicated(keep=False))
+            found[is_new] = np.append(clear, -1)[keys[clear].get_indexer(read(labels[is_new]))]
+    return found
+
+
+def _spelled(labels: pd.Index) -> pd.Index:
+    return labels.to_flat_index().astype(str)
+
+
+def _parsed(labels: pd.Index) -> pd.Index:
+    def number(label: Any) -> Any:
+        # Integers first, since a float would round a long id to its neighbour.
+        for kind in (int, float) if isinstance(label, str) else ():
+            with suppress(ValueError):
+                return kind(label)
+        return label
+
+    return pd.Index(list(map(number, labels.tolist())), dtype=object, tupleize_cols=False)
 
 
 def _sorted(labels: pd.Index) -> pd.Index:
-    if labels.inferred_type not in ("mixed", "mixed-integer") or labels.nlevels > 1:
+    if labels.inferred_type not in MIXED or labels.nlevels > 1:
         return labels[labels.argsort()]
     return as_levels(sorted(labels, key=lambda label: (isinstance(label, str), label)))
 
