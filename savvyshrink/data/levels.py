@@ -18,12 +18,15 @@ WITH_TEXT = MIXED | {"string"}
 
 @dataclass(frozen=True, eq=False)
 class LevelCounts:
-    """How often each label occurs, and the order that a Categorical or ``levels=`` declares."""
+    """How often each label occurs, and the levels that ``levels=`` or a Categorical declares.
+
+    The `order` is an ordered Categorical's categories, whatever ``levels=`` says.
+    """
 
     labels: pd.Index
     counts: Array
     declared: pd.Index | None = None
-    ordered: bool = False
+    order: pd.Index | None = None
 
     def __add__(self, other: "LevelCounts") -> "LevelCounts":
         first, second = self.labels, other.labels
@@ -32,9 +35,8 @@ class LevelCounts:
             first, second = first.astype(str), second.astype(str)
         codes, labels = first.append(second).factorize()
         counts = np.bincount(codes, np.r_[self.counts, other.counts])
-        return LevelCounts(
-            labels, counts, _merge_orders(self.declared, other.declared), self.ordered
-        )
+        declared = _merge_orders(self.declared, other.declared)
+        return LevelCounts(labels, counts, declared, _merge_orders(self.order, other.order))
 
     @property
     def is_boolean(self) -> bool:
@@ -46,6 +48,13 @@ class LevelCounts:
             return self.declared[positions(self.labels, self.declared) >= 0]
         return pd.Index([False, True]) if self.is_boolean else _sorted(self.labels)
 
+    def beyond(self, levels: pd.Index) -> pd.Index | None:
+        """All the categories, if they are these levels and more."""
+        categories = self.declared if self.order is None else self.order
+        if categories is None or len(categories) <= len(levels):
+            return None
+        return categories if (categories.get_indexer(levels) >= 0).all() else None
+
 
 def examine(values: Any, is_categorical: bool = False, declared: Any = None) -> LevelCounts | int:
     """The levels of labels and booleans, or else the number of columns."""
@@ -56,7 +65,18 @@ def examine(values: Any, is_categorical: bool = False, declared: Any = None) -> 
     counts = np.bincount(labels.codes)
     used = np.flatnonzero(counts)
     declared = labels.levels if declared is None and labels.declared else declared
-    return LevelCounts(labels.levels[used], counts[used], declared, labels.ordered)
+    order = labels.levels if labels.ordered else None
+    return LevelCounts(labels.levels[used], counts[used], declared, order)
+
+
+def in_order(levels: pd.Index, order: pd.Index | None) -> pd.Index:
+    """The levels in this order, if there is one. Any that it lacks keep their places."""
+    if order is None:
+        return levels
+    ranks, places = positions(order, levels), np.arange(len(levels))
+    known = np.flatnonzero(ranks >= 0)
+    places[known] = known[ranks[known].argsort()]
+    return levels[places]
 
 
 def as_levels(labels: Any) -> pd.Index:

@@ -1,7 +1,7 @@
 """The columns that one factor brings to a term: its numbers, or a contrast of its levels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -28,8 +28,8 @@ class Coding:
     is_full : bool
         Whether the columns span the constant too, because no earlier subterm does.
     suffixes : tuple of str, optional
-        What each column adds to the factor's name. None for numbers and for treatment coding,
-        whose names follow from the levels.
+        What each column adds to the factor's name. None for numbers, and for plain dummies in
+        the levels' order, whose names follow from the levels.
     """
 
     factor: str
@@ -52,6 +52,14 @@ class Coding:
         start = self.factor + ("[" if self.is_full else "[T.")
         labels = levels[self.contrast >= 0].tolist()
         return [f"{start}{each if isinstance(each, str) else _spell(each)}]" for each in labels]
+
+    def reordered(self, levels: pd.Index, new: pd.Index) -> "Coding":
+        """The same columns with the same names, for the `levels` in a `new` order."""
+        assert self.contrast is not None
+        if new.equals(levels):
+            return self
+        suffixes = tuple(name.removeprefix(self.factor) for name in self.names(levels))
+        return replace(self, contrast=self.contrast[levels.get_indexer(new)], suffixes=suffixes)
 
     def matrix(self) -> Array:
         """The contrast, written out."""

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 import patsy
 
-from savvyshrink.data.levels import LevelCounts
+from savvyshrink.data.levels import LevelCounts, in_order
 from savvyshrink.data.limits import check_terms
 from savvyshrink.data.mistakes import refuse_disguised_numbers, warn_of_twins
 from savvyshrink.formula.binder import Factor
@@ -33,7 +33,7 @@ class Layout:
     subterms : tuple of Subterm
         In column order.
     levels : dict of Index
-        The labels of each categorical factor.
+        The labels of each categorical factor. An ordered Categorical's are in its order.
     ordered : frozenset of str
         The factors that are ordered Categoricals.
     absorbed : tuple of str
@@ -104,12 +104,14 @@ def lay_out(
     n_rows: int,
 ) -> Layout:
     """Code the terms, given what was `found` of each factor: its `LevelCounts` or its width."""
-    levels = {}
+    listed = {}
     for name, factor in factors.items():
         if isinstance(found[name], LevelCounts):
             if not factor.is_categorical:
                 refuse_disguised_numbers(found[name], name, as_text=factor.values.code is None)
-            levels[name] = found[name].levels() if factor.levels is None else factor.levels
+            listed[name] = found[name].levels() if factor.levels is None else factor.levels
+    # ``levels=`` says how to code an ordered Categorical, but not which levels are neighbours.
+    levels = {name: in_order(each, found[name].order) for name, each in listed.items()}
     _refuse_huge_interactions(terms, levels, n_rows)
     plans = _plans(((), *filter(None, terms)) if absorbed else terms, frozenset(levels))
     # The largest absorbed factor has a column for every level, and stands in for the intercept.
@@ -124,7 +126,8 @@ def lay_out(
         if factor not in levels:
             return Coding(factor, found[factor])
         with blaming(factor):
-            return code_levels(factor, levels[factor], factors[factor].contrast, is_full)
+            coding = code_levels(factor, listed[factor], factors[factor].contrast, is_full)
+        return coding.reordered(listed[factor], levels[factor])
 
     sizes = {
         _term_name(term): sum(math.prod(itertools.starmap(size, plan)) for plan in plans[term])
@@ -140,13 +143,11 @@ def lay_out(
     for name in levels:
         if factors[name].levels is None:
             warn_of_twins(levels[name], name)
-    ordered = frozenset(name for name in levels if found[name].ordered)
+    ordered = frozenset(name for name in levels if found[name].order is not None)
     declared = {
         name: categories
         for name in levels
-        if (categories := found[name].declared) is not None
-        and len(categories) > len(levels[name])
-        and name not in absorbed
+        if name not in absorbed and (categories := found[name].beyond(levels[name])) is not None
     }
     return Layout(tuple(subterms), levels, ordered, absorbed, declared)
 

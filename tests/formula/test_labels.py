@@ -1,7 +1,12 @@
 """A label means the same whatever its type, and an order the same whatever its reference."""
 
+import io
+
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 from samples import assert_close
 
@@ -50,3 +55,54 @@ def test_an_id_is_matched_however_it_is_spelled(fitted, given, absorb):
 )
 def test_text_matches_only_the_one_label_that_it_stands_for(levels, labels, expected):
     assert positions(pd.Index(levels), pd.Index(labels)).tolist() == expected
+
+
+BANDS = ["tiny", "small", "middling", "large", "huge", "vast"]
+MOVED = ["large", "tiny", "vast", "small", "huge", "middling"]
+
+
+def banded(without=None):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 6, 150)
+    df = pd.DataFrame({"band": pd.Categorical.from_codes(codes, BANDS, ordered=True)})
+    df = df.assign(x=rng.normal(size=150), y=0.3 * codes + rng.normal(size=150))
+    return df[df.band != without]
+
+
+@pytest.mark.parametrize("contrast", ["Treatment", "Treatment(2)", "Sum", "Helmert"])
+@pytest.mark.parametrize("terms", ["{} + x", "0 + {}", "{} * x"])
+def test_levels_choose_the_columns_and_leave_the_order(contrast, terms):
+    df, formula = banded(), "y ~ " + terms.format(f"C(band, {contrast}, levels=MOVED)")
+    model = ss.ShrinkageOLS.from_formula(formula, df)
+    expected = patsy.dmatrices(formula, df.astype({"band": object}))[1]
+    assert model.exog_names == expected.design_info.column_names
+    assert_close(model.exog, expected, floor=1e-12)
+
+    res, plain = model.fit(), ss.ShrinkageOLS.from_formula("y ~ " + terms.format("band"), df).fit()
+    assert_close(res.fittedvalues, plain.fittedvalues, 1e-6)
+    pd.testing.assert_frame_equal(res.effects("band"), plain.effects("band"), rtol=1e-4)
+
+
+def test_the_order_holds_in_plots_files_and_partitions():
+    plt.switch_backend("agg")
+    df, file = banded(), io.BytesIO()
+    res = ss.ShrinkageOLS.from_formula("y ~ C(band, levels=MOVED)", dd.from_pandas(df, 3)).fit()
+    res.save(file, remove_data=True)
+    loaded = ss.load(io.BytesIO(file.getvalue()))
+    assert loaded.params.index.equals(res.params.index)
+    assert_close(loaded.predict(df), ss.ShrinkageOLS.from_formula("y ~ band", df).fit().predict())
+    figure = loaded.plot_effects("band")
+    assert [label.get_text() for label in figure.axes[0].get_xticklabels()] == BANDS
+    plt.close(figure)
+
+
+def test_a_category_that_levels_leaves_out_still_parts_its_neighbours():
+    df, listed = banded(without="small"), [each for each in MOVED if each != "small"]
+    res = ss.ShrinkageOLS.from_formula(f"y ~ C(band, levels={listed})", df).fit()
+    plain, new = ss.ShrinkageOLS.from_formula("y ~ band", df).fit(), {"band": BANDS}
+    assert_close(res.predict(new), plain.predict(new), 1e-6)
+
+
+def test_a_level_that_is_no_category_keeps_its_place():
+    res = ss.ShrinkageOLS.from_formula("y ~ C(band, levels=[*MOVED, 'endless'])", banded()).fit()
+    assert res.effects("band").index.tolist() == [*BANDS, "endless"]
