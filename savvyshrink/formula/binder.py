@@ -26,8 +26,9 @@ from savvyshrink.formula.expressions import (
     space_of,
 )
 from savvyshrink.formula.operators import OPERATORS
+from savvyshrink.formula.splines import FOR_MGCV
 from savvyshrink.formula.syntax import called, parse_factor
-from savvyshrink.formula.transforms import StatefulCall, transform_class
+from savvyshrink.formula.transforms import SPLINES, StatefulCall, transform_class
 
 PATSY_NAMES = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 SEQUENCES = (list, tuple, range, np.ndarray, pd.Index, pd.api.extensions.ExtensionArray)
@@ -39,7 +40,7 @@ FROM_R = {name: f"np.{name}" for name in ("log", "log2", "log10", "log1p", "exp"
     "factor": "C",
     "poly": "I(x**2) or bs",
     "offset": "the offset= argument",
-    "s": "bs(x, df=15) or cr(x, df=15), which the default fit smooths",
+    **dict.fromkeys(("s", "ti", "t2"), FOR_MGCV),
     "ns": "cr",
     "i": "C",
     "fe": "the absorb= argument",
@@ -122,8 +123,10 @@ class Binder(ast.NodeTransformer):
             raise ValueError(f"In the term {self._term!r}, C() must be outermost, as in C(x, ...).")
         node.func = self._function(str(name)) if is_bare else self.visit(node.func)
         is_method = bool(references(node.func, "column"))
-        self._visit_arguments(node, name, is_method)
         function = self._constant_at(node.func)
+        if transform_class(function) in SPLINES and self._is_from_mgcv(node, function):
+            raise ValueError(f"The term {self._term!r} has mgcv's arguments. Use {FOR_MGCV}.")
+        self._visit_arguments(node, name, is_method)
         if transform := transform_class(function):
             keywords = [None if k.arg is None else ast.Constant(k.arg) for k in node.keywords]
             kwargs = ast.Dict(list(keywords), [keyword.value for keyword in node.keywords])
@@ -182,11 +185,18 @@ class Binder(ast.NodeTransformer):
     def _function(self, name: str) -> ast.expr:
         """A name that is called is never a column, nor a caller's number such as ``C = 1``."""
         functions = ChainMap(self._patsy_names(), self._caller, vars(builtins))
-        if name not in functions:
+        if not callable(functions.get(name)):
             advice = f"Use {FROM_R[name]}" if name in FROM_R else "Import or define it"
             raise ValueError(f"Unknown function {name!r} in the term {self._term!r}. {advice}.")
         self._known[name] = functions[name]
         return reference("constant", name)
+
+    def _is_from_mgcv(self, spline: ast.Call, function: Any) -> bool:
+        """Whether a spline has one of mgcv's options, or a second variable in place of `df`."""
+        others = [] if function is patsy.te else spline.args[1:2]
+        return any(keyword.arg in ("k", "bs", "by") for keyword in spline.keywords) or any(
+            ast.unparse(each) in self._columns for each in others
+        )
 
     def _patsy_names(self) -> dict[str, Any]:
         """patsy's names, less those that the caller has replaced with a function."""

@@ -11,6 +11,12 @@ from scipy.interpolate import BSpline, CubicSpline
 
 from savvyshrink.linalg.matrices import Array
 
+FOR_MGCV = (
+    "bs(x, df=15) for mgcv's s(x), te(cr(x, df=5), cr(z, df=5), constraints='center') for its "
+    "te(x, z), bs(x, df=5) * bs(z, df=5) for ti(x) + ti(z) + ti(x, z), and g * bs(x, df=15) for "
+    "by=g. The default fit learns how smooth each is"
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Spline:
@@ -154,6 +160,8 @@ def learn_cubic(
 
 def learn_te(*bases: Any, constraints: Any = None) -> TensorProduct:
     """A tensor product, which learns only its constraints."""
+    if all(np.size(each) == len(each) for each in bases):
+        raise ValueError(f"te multiplies splines, and these are single columns. Use {FOR_MGCV}")
     free = TensorProduct()
     return free if constraints is None else TensorProduct(_meeting(constraints, free(*bases)))
 
