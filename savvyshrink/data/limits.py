@@ -29,19 +29,27 @@ def check_shape(n_rows: int, n_columns: int, advice: str = "Use fewer columns.")
         )
 
 
+def check_smooth(term: str, n_columns: int) -> None:
+    """Refuse too wide a spline. Its basis and penalties are square, however few the rows."""
+    if n_columns > MAX_SMALLER_SIDE:
+        raise ValueError(
+            f"The term {term!r} has a smooth of about {n_columns:,} columns, but the limit is "
+            f"{MAX_SMALLER_SIDE:,}. Lower df, or use fewer knots."
+        )
+
+
 def check_terms(n_rows: int, widths: dict[str, int], one_hot: list[str]) -> None:
     """Refuse a formula whose terms expand too far, naming the widest.
 
     The largest main effect among the `one_hot` factors is free, as its cross-products are diagonal.
     """
-    if not sum(widths.values()):
-        check_shape(n_rows, 0)
     largest = max(widths.keys() & one_hot, key=widths.__getitem__, default=None)
     others = {name: width for name, width in widths.items() if name != largest}
     total, widest = sum(others.values()), max(others, key=others.__getitem__, default="")
     advice = (
         f"One factor with plain dummies may have any number of levels, and of the other terms the "
-        f"widest is {widest!r}. If it is an ID, leave it out; otherwise merge its rare levels."
+        f"widest is {widest!r}. If it is an ID, leave it out; otherwise merge its rare levels, "
+        "or lower a spline's df."
     )
     if others.get(widest, 0) < len(others):
         advice = f"It has {len(widths):,} terms. Use fewer, or cross fewer of them."

@@ -11,7 +11,7 @@ import pandas as pd
 import patsy
 
 from savvyshrink.data.levels import LevelCounts, in_order
-from savvyshrink.data.limits import check_terms
+from savvyshrink.data.limits import check_shape, check_terms
 from savvyshrink.data.mistakes import refuse_disguised_numbers, warn_of_twins
 from savvyshrink.formula.binder import Factor
 from savvyshrink.formula.cells import find_coding, find_indicators
@@ -133,6 +133,8 @@ def lay_out(
         _term_name(term): sum(math.prod(itertools.starmap(size, plan)) for plan in plans[term])
         for term in plans
     }
+    if not any(sizes.values()):
+        check_shape(n_rows, 0)
     check_terms(n_rows, sizes, [name for name in levels if is_treatment(factors[name].contrast)])
     plans |= {(name,): (((name, name == largest),),) for name in absorbed}
     subterms: list[Subterm] = []

@@ -22,6 +22,7 @@ from savvyshrink.formula.binding import BoundFormula, bind
 from savvyshrink.formula.design import FormulaDesign, by_stage
 from savvyshrink.formula.expressions import Expression, Scope
 from savvyshrink.formula.layout import lay_out
+from savvyshrink.formula.sizes import refuse_wide_smooths
 from savvyshrink.formula.survey import Survey, merge_by_key, survey
 from savvyshrink.formula.transforms import StatefulCall
 from savvyshrink.rows.threads import in_parallel
@@ -94,7 +95,8 @@ class FormulaSpecification:
             frames = frames.map(partial(scope.without_rounding, expressions=expressions))
             frames = frames.map(response.drop_zero_trials)
             if calls := [call for call in formula.calls if call.stage == stage]:
-                scope = replace(scope, learned=scope.learned | _memorize(calls, scope, frames))
+                learned = _memorize(formula, calls, scope, frames)
+                scope = replace(scope, learned=scope.learned | learned)
 
         def look(frames: Parts) -> Survey:
             found: Survey = frames.reduce(partial(survey, formula, scope), operator.add)
@@ -132,9 +134,15 @@ class FormulaSpecification:
             )
 
 
-def _memorize(calls: list[StatefulCall], scope: Scope, frames: Parts) -> dict[str, Any]:
+def _memorize(
+    formula: BoundFormula, calls: list[StatefulCall], scope: Scope, frames: Parts
+) -> dict[str, Any]:
     def summarise(frame: ModelFrame) -> dict[str, Any]:
-        return {call.name: call.summarise(scope, frame) for call in calls if len(frame)}
+        if not len(frame):
+            return {}
+        summaries = {call.name: call.summarise(scope, frame) for call in calls}
+        refuse_wide_smooths(formula, summaries, frame)
+        return summaries
 
     def finish(summaries: dict[str, Any]) -> dict[str, Any]:
         return {call.name: call.finish(summaries[call.name]) for call in calls if summaries}
