@@ -133,7 +133,7 @@ def lay_out(
         _term_name(term): sum(math.prod(itertools.starmap(size, plan)) for plan in plans[term])
         for term in plans
     }
-    if not any(sizes.values()):
+    if not (absorbed or any(sizes.values())):
         check_shape(n_rows, 0)
     check_terms(n_rows, sizes, [name for name in levels if is_treatment(factors[name].contrast)])
     plans |= {(name,): (((name, name == largest),),) for name in absorbed}

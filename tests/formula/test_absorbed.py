@@ -116,7 +116,6 @@ def test_a_missing_cluster_id_can_leave_a_singleton(df):
         ("y ~ x", ["frim"], "Did you mean 'firm'"),
         ("y ~ x", "firm^year", "'a:b' for the combined"),
         ("y ~ x", [np.arange(200)], "names of the data's columns"),
-        ("y ~ 1", "firm", "no columns"),
         ("y ~ g", "x", "200 are alone in a level"),
     ],
 )
