@@ -147,6 +147,8 @@ class ShrinkageResults(CoefficientResults):
         """Draw the coefficients and intervals that `summary` lists, and return the figure."""
         from savvyshrink import plots
 
+        if not self._shown:
+            raise ValueError("There are only absorbed effects to draw. Use plot_effects.")
         columns, folded = estimates.choose(self.model.dataset, terms)
         if folded and len(columns) <= 1:
             columns = np.arange(self._shown)  # Or there would be only the intercept to draw.

@@ -50,3 +50,8 @@ def test_effects_and_predictions_survive_saving():
         assert_close(effects.effect, theirs.params[1:], 1e-6)
         assert_close(effects.std_err, theirs.bse[1:], 1e-4)
         assert_close(each.predict(DF[:9]), theirs.fittedvalues[:9], 1e-6)
+
+
+def test_there_is_no_coefficient_to_plot():
+    with pytest.raises(ValueError, match="plot_effects"):
+        ss.ShrinkageOLS.from_formula("y ~ 1", DF, absorb="g").fit().plot()
