@@ -1,7 +1,7 @@
 """What the columns of a design stand for."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -32,6 +32,9 @@ class Margin:
         The columns of the data that it is computed from.
     positions : ndarray of int, optional
         The places of its levels among a Categorical's categories, if some of those have no rows.
+    fixes : dict
+        For an absorbed factor, the margins of `Term.implied` that are constant within its levels,
+        each with its code or its numbers in every level.
     """
 
     name: str
@@ -41,6 +44,7 @@ class Margin:
     reads: tuple[Hashable, ...] = ()
     find_penalties: Callable[[], tuple[Array, ...]] = field(default=tuple, repr=False)
     positions: Array | None = None
+    fixes: Mapping[str, Array] = field(default_factory=dict, repr=False)
 
     @cached_property
     def penalties(self) -> tuple[Array, ...]:
@@ -71,6 +75,9 @@ class Term:
         Empty for the intercept.
     absorbed : bool
         Whether it came from ``absorb=``.
+    implied : tuple of Term
+        The lower-order products of its margins that are not in the formula, but that absorbed
+        effects span. They count as present, and have `indicators` but no columns.
     """
 
     name: str
@@ -81,6 +88,7 @@ class Term:
     find_coding: Callable[[], sparse.csr_array] | None = field(default=None, repr=False)
     find_indicators: Callable[[], sparse.csc_array] | None = field(default=None, repr=False)
     design_width: int = field(default=0, repr=False)
+    implied: tuple["Term", ...] = ()
 
     @classmethod
     def of_column(cls, name: str, column: int, design_width: int) -> "Term":
@@ -120,8 +128,8 @@ class Term:
     def indicators(self) -> sparse.csc_array:
         """(all columns, cells): ``X @ indicators == cell_values``.
 
-        It draws on the intercept and on lower-order terms. A custom contrast with too few
-        columns cannot mark each level, and gives the least-squares fit to the marks.
+        It draws on the intercept, lower-order terms and absorbed effects. A custom contrast with
+        too few columns cannot mark each level, and gives the least-squares fit to the marks.
         """
         if self.find_indicators is None:
             shape = self.design_width, len(self.columns)

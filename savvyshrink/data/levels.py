@@ -29,14 +29,10 @@ class LevelCounts:
     order: pd.Index | None = None
 
     def __add__(self, other: "LevelCounts") -> "LevelCounts":
-        first, second = self.labels, other.labels
-        if {first.inferred_type, second.inferred_type} == {"boolean", "string"}:
-            # A partition of a text column that holds only "True" and "False" passes for booleans.
-            first, second = first.astype(str), second.astype(str)
-        codes, labels = first.append(second).factorize()
-        counts = np.bincount(codes, np.r_[self.counts, other.counts])
+        both = joined(self.labels, other.labels)
+        counts = np.bincount(both.codes, np.r_[self.counts, other.counts])
         declared = _merge_orders(self.declared, other.declared)
-        return LevelCounts(labels, counts, declared, _merge_orders(self.order, other.order))
+        return LevelCounts(both.levels, counts, declared, _merge_orders(self.order, other.order))
 
     @property
     def is_boolean(self) -> bool:
@@ -67,6 +63,14 @@ def examine(values: Any, is_categorical: bool = False, declared: Any = None) -> 
     declared = labels.levels if declared is None and labels.declared else declared
     order = labels.levels if labels.ordered else None
     return LevelCounts(labels.levels[used], counts[used], declared, order)
+
+
+def joined(first: pd.Index, second: pd.Index) -> Labels:
+    """The labels of two parts, end to end."""
+    if {first.inferred_type, second.inferred_type} == {"boolean", "string"}:
+        # A partition of a text column that holds only "True" and "False" passes for booleans.
+        first, second = first.astype(str), second.astype(str)
+    return Labels(*first.append(second).factorize())
 
 
 def in_order(levels: pd.Index, order: pd.Index | None) -> pd.Index:

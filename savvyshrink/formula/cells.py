@@ -63,6 +63,15 @@ def find_indicators(margins: Sequence[Margin], subterms: Sequence[Subterm]) -> s
     return sparse.csc_array((values, (columns, cells)), shape)
 
 
+def by_level(subterm: Subterm, values: dict[str, Array]) -> sparse.csr_array:
+    """(levels, own columns): a subterm's values, given its factors' in each absorbed level."""
+    columns, entries = np.broadcast_arrays(*subterm.entries(values))
+    slots, levels = np.nonzero(entries)
+    places = levels, columns[slots, levels] - subterm.start
+    shape = entries.shape[1], len(subterm.columns)
+    return sparse.csr_array((entries[slots, levels], places), shape, np.float64)
+
+
 def _columns_by_level(coding: Coding) -> Entries:
     """The transposed contrast. For numbers, the identity."""
     contrast = np.arange(coding.width) if coding.contrast is None else coding.contrast

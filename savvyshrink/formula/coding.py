@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from numbers import Integral
 from typing import Any
 
@@ -81,6 +81,25 @@ class Subterm:
     def columns(self) -> range:
         return range(self.start, self.start + math.prod(each.width for each in self.codings))
 
+    def dense(self, values: dict[str, Array]) -> Array:
+        """Its columns, as (width, n), given each factor's codes or numbers."""
+        return _products([_expand(coding, values[coding.factor]) for coding in self.codings])
+
+    def entries(self, values: dict[str, Array]) -> tuple[Array, Array]:
+        """The columns that may be nonzero in each row, and what they hold."""
+        columns, factors, stride = np.full((1, 1), self.start, dtype=np.int32), [], 1
+        for coding in self.codings:
+            if coding.contrast is not None and coding.is_one_hot:
+                hot = coding.contrast.take(values[coding.factor])[None]
+                offsets = np.maximum(hot, 0)
+                factors.append(hot >= 0)
+            else:
+                offsets = np.arange(coding.width, dtype=np.int32)[:, None]
+                factors.append(_expand(coding, values[coding.factor]))
+            columns = _pairs(np.add, columns, offsets * stride, np.int32)
+            stride *= coding.width
+        return columns, _products(factors)
+
 
 def is_treatment(contrast: Any) -> bool:
     """Whether the second argument of ``C()`` asks for plain dummies."""
@@ -101,6 +120,25 @@ def code_levels(factor: str, levels: pd.Index, contrast: Any, is_full: bool) -> 
     if len(matrix) != len(levels):
         raise ValueError(f"its contrast needs one row for each of {len(levels)} levels")
     return Coding(factor, len(suffixes), matrix, is_full, suffixes)
+
+
+def _expand(coding: Coding, values: Array) -> Array:
+    """One factor's columns, as (width, n)."""
+    if coding.contrast is None:
+        return np.atleast_2d(values.T)
+    if coding.is_one_hot:
+        return np.arange(coding.width, dtype=np.int32)[:, None] == coding.contrast.take(values)
+    return coding.contrast.T.take(values, axis=1)
+
+
+def _pairs(operation: np.ufunc, fast: Array, slow: Array, dtype: type) -> Array:
+    """Combine every column of one with every column of the other."""
+    combined = operation(fast[None], slow[:, None], dtype=dtype)
+    return combined.reshape(len(fast) * len(slow), combined.shape[-1])
+
+
+def _products(factors: list[Array]) -> Array:
+    return reduce(partial(_pairs, np.multiply, dtype=np.float64), factors or [np.ones((1, 1))])
 
 
 def _position(reference: Any, levels: pd.Index) -> int:

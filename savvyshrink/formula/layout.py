@@ -2,22 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
 import pandas as pd
 import patsy
+from scipy import sparse
 
 from savvyshrink.data.levels import LevelCounts, in_order
 from savvyshrink.data.limits import check_shape, check_terms
 from savvyshrink.data.mistakes import refuse_disguised_numbers, warn_of_twins
 from savvyshrink.formula.binder import Factor
-from savvyshrink.formula.cells import find_coding, find_indicators
+from savvyshrink.formula.cells import by_level, find_coding, find_indicators
 from savvyshrink.formula.coding import Coding, Subterm, code_levels, is_treatment
 from savvyshrink.formula.expressions import blaming
+from savvyshrink.formula.implied import implied_terms
+from savvyshrink.formula.survey import Survey
 from savvyshrink.formula.syntax import Factors
+from savvyshrink.linalg.matrices import Array
 from savvyshrink.terms import Margin, Term
 
 # The factors of one subterm, each with whether it gets a column for every level.
@@ -40,6 +44,11 @@ class Layout:
         The absorbed factors. Each is one subterm, and they come last.
     declared : dict of Index
         All the categories of each Categorical that has some with no rows, and so with no level.
+    implied : tuple of Subterm
+        The lower-order terms that absorbed effects span. They shape the coding of the others, but
+        their columns, which are numbered on from the last, are never made.
+    fixed : dict
+        For each absorbed factor, its `Margin.fixes`.
     """
 
     subterms: tuple[Subterm, ...]
@@ -47,6 +56,8 @@ class Layout:
     ordered: frozenset[str] = frozenset()
     absorbed: tuple[str, ...] = ()
     declared: dict[str, pd.Index] = field(default_factory=dict)
+    implied: tuple[Subterm, ...] = ()
+    fixed: dict[str, dict[str, Array]] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
@@ -75,19 +86,47 @@ class Layout:
         self, margins: dict[str, Margin], variables: dict[str, list[str]]
     ) -> tuple[Term, ...]:
         """What each run of columns stands for, given each factor's margin and variables."""
+        margins = dict(margins)
+        used = {name for each in self.subterms if each.columns for name in each.term}
+        for name, fixes in self.fixed.items():
+            margins[name] = replace(margins[name], fixes={k: fixes[k] for k in fixes if k in used})
+
+        def describe(factors: Factors, columns: range, **parts: Any) -> Term:
+            read = tuple(sorted(name for factor in factors for name in variables[factor]))
+            crossed = tuple(margins[name] for name in factors)
+            indicators = partial(self._indicators, crossed)
+            return Term(
+                _term_name(factors), columns, read, crossed, find_indicators=indicators, **parts
+            )
+
+        implied = {frozenset(each.term): describe(each.term, range(0)) for each in self.implied}
         return tuple(
-            Term(
-                _term_name(factors),
+            describe(
+                factors,
                 columns,
-                tuple(sorted(name for factor in factors for name in variables[factor])),
-                crossed := tuple(margins[name] for name in factors),
-                any(name in self.absorbed for name in factors),
-                partial(find_coding, crossed, own),
-                partial(find_indicators, crossed, self.subterms),
+                absorbed=any(name in self.absorbed for name in factors),
+                find_coding=partial(find_coding, [margins[name] for name in factors], own),
+                implied=tuple(term for key, term in implied.items() if key.issubset(factors)),
             )
             for factors, own in self.by_term()
             if (columns := range(own[0].start, own[-1].columns.stop))
         )
+
+    def _indicators(self, margins: Sequence[Margin]) -> sparse.csc_array:
+        found = find_indicators(margins, self.subterms + self.implied)
+        return self._with_implied @ found if self.implied else found
+
+    @cached_property
+    def _with_implied(self) -> sparse.csc_array:
+        """The columns and then the implied ones, each as a combination of the columns."""
+        blocks = [sparse.eye_array(self.width)]
+        for subterm in self.implied:
+            able = (name for name, fixes in self.fixed.items() if fixes.keys() >= {*subterm.term})
+            name = min(able, key=self.sizes.__getitem__)
+            absorbed = Margin(name, "factor", self.sizes[name], self.levels[name])
+            dummies = find_indicators([absorbed], self.subterms)
+            blocks.append(dummies @ by_level(subterm, self.fixed[name]))
+        return sparse.hstack(blocks, format="csc")
 
     def _names(self, subterm: Subterm) -> list[str]:
         pieces = [each.names(self.levels.get(each.factor)) for each in subterm.codings]
@@ -97,14 +136,10 @@ class Layout:
 
 
 def lay_out(
-    terms: tuple[Factors, ...],
-    absorbed: Factors,
-    factors: dict[str, Factor],
-    found: dict[str, Any],
-    n_rows: int,
+    terms: tuple[Factors, ...], absorbed: Factors, factors: dict[str, Factor], survey: Survey
 ) -> Layout:
-    """Code the terms, given what was `found` of each factor: its `LevelCounts` or its width."""
-    listed = {}
+    """Code the terms, given what the survey found of each factor."""
+    found, n_rows, listed = survey.factors, survey.n_rows, {}
     for name, factor in factors.items():
         if isinstance(found[name], LevelCounts):
             if not factor.is_categorical:
@@ -113,10 +148,13 @@ def lay_out(
     # ``levels=`` says how to code an ordered Categorical, but not which levels are neighbours.
     levels = {name: in_order(each, found[name].order) for name, each in listed.items()}
     _refuse_huge_interactions(terms, levels, n_rows)
-    plans = _plans(((), *filter(None, terms)) if absorbed else terms, frozenset(levels))
+    implied, fixed = implied_terms(terms, survey.fixed, levels)
+    # patsy codes the terms as if the intercept and the implied terms were written beside them.
+    unwritten = ((), *implied) if absorbed else ()
+    every = _plans(tuple(dict.fromkeys(terms + unwritten)), frozenset(levels))
+    plans = {term: plan for term, plan in every.items() if term not in unwritten}
     # The largest absorbed factor has a column for every level, and stands in for the intercept.
     largest = max(absorbed, key=lambda name: len(levels[name]), default=None)
-    plans = {term: plan for term, plan in plans.items() if term or not absorbed}
 
     def size(factor: str, is_full: bool) -> int:
         return len(levels[factor]) - (not is_full) if factor in levels else found[factor]
@@ -137,11 +175,15 @@ def lay_out(
         check_shape(n_rows, 0)
     check_terms(n_rows, sizes, [name for name in levels if is_treatment(factors[name].contrast)])
     plans |= {(name,): (((name, name == largest),),) for name in absorbed}
-    subterms: list[Subterm] = []
-    for term in plans:
-        for plan in plans[term]:
-            start = subterms[-1].columns.stop if subterms else 0
-            subterms.append(Subterm(term, tuple(itertools.starmap(code, plan)), start))
+
+    def place(plans: dict[Factors, tuple[Plan, ...]], start: int) -> Iterator[Subterm]:
+        for term in plans:
+            for plan in plans[term]:
+                yield (subterm := Subterm(term, tuple(itertools.starmap(code, plan)), start))
+                start = subterm.columns.stop
+
+    subterms = tuple(place(plans, 0))
+    beyond = tuple(place({term: every[term] for term in implied}, subterms[-1].columns.stop))
     for name in levels:
         if factors[name].levels is None:
             warn_of_twins(levels[name], name)
@@ -151,7 +193,7 @@ def lay_out(
         for name in levels
         if name not in absorbed and (categories := found[name].beyond(levels[name])) is not None
     }
-    return Layout(tuple(subterms), levels, ordered, absorbed, declared)
+    return Layout(subterms, levels, ordered, absorbed, declared, beyond, fixed)
 
 
 def _refuse_huge_interactions(

@@ -176,7 +176,7 @@ def _design(formula: BoundFormula, scope: Scope, found: Survey) -> FormulaDesign
             {k: v for k, v in scope.constants.items() if f"constant[{k!r}]" in code},
             {call.name: scope.learned[call.name] for call in calls},
         ),
-        lay_out(formula.syntax.terms, formula.absorbed, factors, found.factors, found.n_rows),
+        lay_out(formula.syntax.terms, formula.absorbed, factors, found),
         {name: each for name, each in found.categories.items() if name in variables},
         tuple(name for name in factors if name in found.row_dependent),
         {v: found.spans[v] for each in numeric for v in each.variables if v in found.spans},

@@ -1,11 +1,10 @@
 """A formula's design matrix, expanded a block at a time from codes and numbers."""
 
 import math
-from functools import partial, reduce
 
 import numpy as np
 
-from savvyshrink.formula.coding import Coding, Subterm
+from savvyshrink.formula.coding import Subterm
 from savvyshrink.formula.layout import Layout
 from savvyshrink.linalg.matrices import Array, BlockMatrix, Patterns, Split
 from savvyshrink.rows.table import block_rows
@@ -51,8 +50,7 @@ class FormulaMatrix:
         dense = np.empty((len(self._dense_columns), n))
         start = 0
         for each in self._dense:
-            factors = [_expand(coding, values[coding.factor]) for coding in each.codings]
-            dense[start : start + len(each.columns)] = _products(factors)
+            dense[start : start + len(each.columns)] = each.dense(values)
             start += len(each.columns)
         if not self._sparse:
             return dense.T
@@ -64,9 +62,7 @@ class FormulaMatrix:
         return Split(dense.T, self._dense_columns, patterns, codes, np.ones(n))
 
     def _patterns(self, values: dict[str, Array], n: int) -> Patterns:
-        slots = [
-            slot for each in self._sparse for slot in zip(*_entries(each, values), strict=True)
-        ]
+        slots = [slot for each in self._sparse for slot in zip(*each.entries(values), strict=True)]
         columns, entries = np.empty((n, len(slots)), np.int32), np.empty((n, len(slots)))
         for j, slot in enumerate(slots):
             columns[:, j], entries[:, j] = slot
@@ -95,38 +91,3 @@ def _sharing_patterns(placed: list[Subterm]) -> list[Subterm]:
         elif _dummies(each) >= MIN_SPLIT_DUMMIES:
             return []
     return chosen if sum(len(each.columns) for each in chosen) >= MIN_SHARED_DUMMIES else []
-
-
-def _expand(coding: Coding, values: Array) -> Array:
-    """One factor's columns, as (width, n)."""
-    if coding.contrast is None:
-        return np.atleast_2d(values.T)
-    if coding.is_one_hot:
-        return np.arange(coding.width, dtype=np.int32)[:, None] == coding.contrast.take(values)
-    return coding.contrast.T.take(values, axis=1)
-
-
-def _pairs(operation: np.ufunc, fast: Array, slow: Array, dtype: type) -> Array:
-    """Combine every column of one with every column of the other."""
-    combined = operation(fast[None], slow[:, None], dtype=dtype)
-    return combined.reshape(len(fast) * len(slow), combined.shape[-1])
-
-
-def _products(factors: list[Array]) -> Array:
-    return reduce(partial(_pairs, np.multiply, dtype=np.float64), factors or [np.ones((1, 1))])
-
-
-def _entries(subterm: Subterm, values: dict[str, Array]) -> tuple[Array, Array]:
-    """The columns of a subterm that may be nonzero in each row, and what they hold."""
-    columns, factors, stride = np.full((1, 1), subterm.start, dtype=np.int32), [], 1
-    for coding in subterm.codings:
-        if coding.contrast is not None and coding.is_one_hot:
-            hot = coding.contrast.take(values[coding.factor])[None]
-            offsets = np.maximum(hot, 0)
-            factors.append(hot >= 0)
-        else:
-            offsets = np.arange(coding.width, dtype=np.int32)[:, None]
-            factors.append(_expand(coding, values[coding.factor]))
-        columns = _pairs(np.add, columns, offsets * stride, np.int32)
-        stride *= coding.width
-    return columns, _products(factors)

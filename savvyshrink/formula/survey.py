@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from savvyshrink.data.columns import Labels, Values
+from savvyshrink.data.columns import Labels, Values, as_labels
 from savvyshrink.data.frame import ModelFrame
 from savvyshrink.data.levels import LevelCounts, examine
 from savvyshrink.formula.binding import BoundFormula
 from savvyshrink.formula.expressions import Expression, Scope
+from savvyshrink.formula.implied import Fixed, find_fixed, still_fixed
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Survey:
         For each factor, its `LevelCounts` or its number of columns.
     spans : dict
         The least, mean and greatest value of the numeric factors and their variables, by key.
+    fixed : dict
+        For each absorbed factor, the factors of interactions that are constant within its levels.
     categories, row_dependent
         As in `FormulaDesign`.
     """
@@ -33,6 +36,7 @@ class Survey:
     categories: dict[Any, Any]
     row_dependent: frozenset[str]
     spans: dict[Any, tuple[float, float, float]]
+    fixed: dict[str, dict[str, Fixed]]
 
     def __add__(self, other: "Survey") -> "Survey":
         def join(_: Any, a: Any, b: Any) -> tuple[float, float, float]:
@@ -46,6 +50,7 @@ class Survey:
             merge_by_key(self.categories, other.categories, _same_categories),
             self.row_dependent | other.row_dependent,
             merge_by_key(self.spans, other.spans, join),
+            merge_by_key(self.fixed, other.fixed, lambda _, a, b: still_fixed(a, b)),
         )
 
 
@@ -71,7 +76,26 @@ def survey(formula: BoundFormula, scope: Scope, frame: ModelFrame) -> Survey:
         for name, x in read.items()
         if isinstance(x, np.ndarray) and x.ndim == 1
     }
-    return Survey(len(frame), frame.dropped, factors, categories, frozenset(dependent), spans)
+    fixed = _find_fixed(formula, frame, factors) if len(frame) else {}
+    return Survey(
+        len(frame), frame.dropped, factors, categories, frozenset(dependent), spans, fixed
+    )
+
+
+def _find_fixed(
+    formula: BoundFormula, frame: ModelFrame, found: dict[str, Any]
+) -> dict[str, dict[str, Fixed]]:
+    def values(name: str) -> Values:
+        column = frame.columns[formula.factors[name].values.key]
+        return column if isinstance(found[name], int) else as_labels(column)
+
+    crossed = dict.fromkeys(name for term in formula.syntax.terms if len(term) > 1 for name in term)
+    return {
+        absorbed: {
+            name: each for name in crossed if (each := find_fixed(values(absorbed), values(name)))
+        }
+        for absorbed in formula.absorbed
+    }
 
 
 def _may_use_categories(expression: Expression, values: Values) -> bool:

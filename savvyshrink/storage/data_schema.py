@@ -79,6 +79,8 @@ LAYOUT = record(
     ordered=("ordered", Codec(sorted, frozenset)),
     absorbed=("absorbed", listed()),
     declared=("declared", LEVELS),
+    implied=("implied", listed(SUBTERM)),
+    fixed=("fixed", named(named())),
 )
 FORMULA_DESIGN = record(
     FormulaDesign,

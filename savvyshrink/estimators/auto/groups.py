@@ -110,8 +110,13 @@ class _Cells:
     problem: Problem
 
     @cached_property
+    def terms(self) -> list[Term]:
+        written = self.problem.terms
+        return [*written, *(lower for term in written for lower in term.implied)]
+
+    @cached_property
     def present(self) -> set[frozenset[str]]:
-        return {_key(term.margins) for term in self.problem.terms} | {_key(())}
+        return {_key(term.margins) for term in self.terms} | {_key(())}
 
     def is_numbers(self, term: Term) -> bool:
         """Whether it multiplies only numbers, and two-level factors that act as numbers."""
@@ -142,7 +147,7 @@ class _Cells:
         if not margins:
             constant = self.problem.constant
             return None if constant is None else constant[:, None]
-        for term in self.problem.terms:
+        for term in self.terms:
             names = [margin.name for margin in term.margins]
             extra = [m for m in term.margins if m.name not in _key(margins)]
             if _key(margins) <= _key(term.margins) and all(m.levels is not None for m in extra):
