@@ -105,7 +105,7 @@ def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> tuple[pd.I
     index = _product(axes)
 
     moving = [m for m in predictor.margins.values() if set(m.reads) & set(focus.variables)]
-    terms = predictor.terms_with(m.name for m in (*moving, *focus.factors))
+    terms = predictor.terms_moved_by(m.name for m in (*moving, *focus.factors))
 
     def rows(points: pd.DataFrame) -> sparse.csr_array:
         values = {m.name: predictor.values(m, points[list(focus.variables)]) for m in moving}

@@ -30,6 +30,12 @@ def find_focus(predictor: Predictor, name: str) -> Focus:
         )
     numbers = [margin for margin in margins if margin.levels is None]
     if name in dataset.spans and any(name in margin.reads for margin in numbers):
+        for absorbed in (margin for margin in margins if name not in margin.reads):
+            if any(predictor.margins[each].reads == (name,) for each in absorbed.fixes):
+                raise ValueError(
+                    f"{name!r} is constant within the absorbed {absorbed.name!r}, so has no effect "
+                    f"of its own. Name one of its interactions, or {absorbed.name!r}."
+                )
         return Focus(variables=[name])
     terms = [term for term in dataset.terms if term.margins]
     term = find_term(name, terms) or next((t for t in terms if _is_spelled(t, name)), None)

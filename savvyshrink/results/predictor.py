@@ -40,10 +40,18 @@ class Predictor:
         wanted = set(names)
         return [t for t in self.dataset.terms if any(m.name in wanted for m in t.margins)]
 
+    def terms_moved_by(self, names: Iterable[str]) -> list[Term]:
+        """As `terms_with`, where an absorbed factor and the margins that it fixes move together."""
+        wanted = set(names)
+        ties = ({margin.name, *margin.fixes} for margin in self.margins.values())
+        return self.terms_with(wanted.union(*(tie for tie in ties if tie & wanted)))
+
     def rows(self, terms: Sequence[Term], values: Mapping[str, Any]) -> sparse.csr_array:
         """These terms' part of the design, given one row or n rows of values for some margins."""
         height = max((each.shape[0] for each in values.values()), default=1)
         total = sparse.csr_array((height, self.dataset.width))
+        for absorbed in (m for term in terms for m in term.margins if m.fixes):
+            values = {**self._tied(absorbed, values, height), **values}
         for term in terms:
             held = {m.name: self.average(m) for m in term.margins if m.name not in values}
             total += term_rows(term, {**values, **held}, total.shape)
@@ -97,7 +105,7 @@ class Predictor:
             m.name: selector(each, m.size) for m, each in zip(factors, codes, strict=True)
         }
         if slope is None:
-            return self.rows(self.terms_with(values), values)
+            return self.rows(self.terms_moved_by(values), values)
         return self.rows(self.terms_with([slope.name]), values | {slope.name: np.ones((1, 1))})
 
     def heaviest(self, factors: Sequence[Margin]) -> int:
@@ -116,6 +124,27 @@ class Predictor:
         """The standard deviation of a level's effect under the prior, if the term has one."""
         table = self.fit.tuning.get("terms", {})
         return dict(zip(table.get("term", ()), table.get("spread", ()), strict=True)).get(term.name)
+
+    def _tied(self, absorbed: Margin, values: Mapping[str, Any], height: int) -> dict[str, Any]:
+        """An absorbed factor and what it fixes, averaged over the levels that agree with `values`.
+
+        Its effects hold the main effects of those margins, in a way that depends on their coding.
+        """
+        fixed, given = {}, []
+        for name, each in {absorbed.name: np.arange(absorbed.size), **absorbed.fixes}.items():
+            margin = self.margins[name]
+            is_number = margin.levels is None
+            fixed[name] = each.reshape(len(each), -1) if is_number else selector(each, margin.size)
+            given += [name] * (name in values and not is_number)
+        if not given:
+            return {name: self.average(absorbed) @ each for name, each in fixed.items()}
+        wanted = cell_values([repeated(values[name], height) for name in given], height)
+        agree = wanted @ cell_values([fixed[name] for name in given], absorbed.size).T
+        # Where no level agrees, all stand in, as they do for a new level.
+        is_empty = sparse.csr_array(agree.sum(axis=1)[:, None] == 0)
+        agree += is_empty @ sparse.csr_array(self.average(absorbed))
+        weights = sparse.diags_array(1 / agree.sum(axis=1)) @ agree
+        return {name: weights @ each for name, each in fixed.items()}
 
     @cached_property
     def _totals(self) -> Array:
