@@ -89,7 +89,11 @@ def _find_fixed(
         column = frame.columns[formula.factors[name].values.key]
         return column if isinstance(found[name], int) else as_labels(column)
 
-    crossed = dict.fromkeys(name for term in formula.syntax.terms if len(term) > 1 for name in term)
+    terms, written = formula.syntax.terms, set(formula.syntax.terms)
+    # In a pair, a factor whose main effect is written leaves nothing to imply.
+    crossed = dict.fromkeys(
+        f for term in terms for f in term if len(term) > 2 or (f,) not in written
+    )
     return {
         absorbed: {
             name: each for name in crossed if (each := find_fixed(values(absorbed), values(name)))
