@@ -82,7 +82,7 @@ def per_column(values: Any, names: Sequence[str], option: str, matrix: bool = Fa
     if isinstance(values, Mapping):
         values = pd.Series(values, dtype=float)
     if isinstance(values, pd.Series | pd.DataFrame):
-        values = values.rename(index=str)
+        values = values.set_axis(list(map(str, values.index)))
         for name in values.index.difference(list(names)):
             hint = "If this design has no such column, leave it out."
             raise ValueError(f"{unknown(f'column in {option}:', name, names)} {hint}")

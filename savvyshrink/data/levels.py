@@ -129,6 +129,10 @@ def positions(levels: pd.Index, labels: pd.Index) -> Array:
         # This hashes Arrow's text where it lies, and makes no Python objects.
         codes = levels.append(labels).array.factorize()[0][len(levels) :]
         return np.where(codes < len(levels), codes, -1)
+    if isinstance(levels, pd.IntervalIndex) and isinstance(labels, pd.IntervalIndex):
+        # pandas matches no intervals of times whose units, or types of time zone, differ.
+        ends = [pd.MultiIndex.from_arrays([each.left, each.right]) for each in (levels, labels)]
+        return np.where(levels.closed == labels.closed, ends[0].get_indexer(ends[1]), -1)
     known, given = (each.astype(int) if each.dtype == bool else each for each in (levels, labels))
     found, types = known.get_indexer(given), {levels.inferred_type, labels.inferred_type}
     for read in (_spelled, _parsed) if len(types) > 1 and types & WITH_TEXT else ():

@@ -53,3 +53,11 @@ def test_renaming_an_index_in_place_changes_no_results():
     estimates.index.name = res.params.index.name = "other"
     assert res.params.index.name == "site"
     assert res.params[10] == pytest.approx(0.8)
+
+
+@each_index
+def test_labelled_outputs_serve_as_inputs(index):
+    estimates = pd.Series(VALUES, index)
+    res = ss.shrink(estimates, cov=VARIANCES, target=estimates[::-1] / 2)
+    assert_close(res.params, ss.shrink(VALUES, cov=VARIANCES, target=VALUES / 2).params)
+    assert res.risk(res.cov_params()) == res.risk(res.cov_params().to_numpy())

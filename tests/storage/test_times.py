@@ -117,7 +117,15 @@ def test_an_offset_that_a_formula_uses_is_refused_by_name():
         write_value(offsets.Easter())
 
 
-def test_bands_of_dates_with_a_zone_predict_once_loaded():
-    data = pd.DataFrame({"band": pd.cut(INDEXES["converted"](), 3), "y": Y})
+@pytest.mark.parametrize("zone", ZONES, ids=repr)
+def test_bands_of_dates_with_a_zone_predict_once_loaded(zone):
+    data = pd.DataFrame({"band": pd.cut(INDEXES["converted"]().tz_convert(zone), 3), "y": Y})
     res = pickle.loads(pickle.dumps(ss.ShrinkageOLS.from_formula("y ~ band", data).fit("OLS")))
     assert_close(res.predict(data), data.groupby("band", observed=True).y.transform("mean"))
+
+
+def test_bands_match_whatever_their_unit():
+    days = pd.date_range("2020", periods=N + 1)
+    fitted, new = (pd.cut(days[1:].as_unit(u), days[::4].as_unit(u)) for u in ("ns", "s"))
+    res = ss.ShrinkageOLS.from_formula("y ~ band", {"band": fitted, "y": Y}).fit("OLS")
+    assert_close(res.predict({"band": new}), Y.reshape(3, 4).mean(axis=1).repeat(4))
