@@ -1,6 +1,8 @@
 """The table of a term's effects: every level or point, measured from an average or a base."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,17 +93,18 @@ def _levels(
 
 
 def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> tuple[pd.Index, Differences]:
-    def grid(variable: Any, count: int) -> Array:
+    def grid(variable: Any, spaced: Callable[[float, float], Array]) -> Array:
         for term in predictor.dataset.terms:
             if term.levels is not None and term.variables == (variable,):
                 return term.levels.to_numpy()  # It is a factor too, so has no other values.
         low, _, high = predictor.span(variable)
-        return np.unique(np.linspace(low, high, count))
+        return np.unique(spaced(low, high))
 
     first, *others = focus.variables
     axes: dict[Any, Any] = {label_of(m): m.levels for m in focus.factors}
-    axes |= {variable: grid(variable, SECTIONS) for variable in others}
-    axes[first] = grid(first, CURVE_POINTS) if at is None else np.atleast_1d(at).astype(float)
+    axes |= {variable: grid(variable, _sections) for variable in others}
+    along = partial(np.linspace, num=CURVE_POINTS)
+    axes[first] = grid(first, along) if at is None else np.atleast_1d(at).astype(float)
     index = _product(axes)
 
     moving = [m for m in predictor.margins.values() if set(m.reads) & set(focus.variables)]
@@ -124,6 +127,12 @@ def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> tuple[pd.I
     else:
         raise ValueError(f"base needs one value for each of {list(axes)}, not {base!r}.")
     return index, Differences(rows(index.to_frame(index=False)), origin)
+
+
+def _sections(low: float, high: float) -> Array:
+    """A few values across a range. They are whole if its ends are, and it has room, as years do."""
+    values = np.linspace(low, high, SECTIONS)
+    return values.round() if low % 1 == high % 1 == 0 and high - low >= SECTIONS - 1 else values
 
 
 def _product(axes: dict[Any, Any]) -> pd.Index:

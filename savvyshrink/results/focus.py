@@ -46,7 +46,7 @@ def find_focus(predictor: Predictor, name: str) -> Focus:
         choices = [*(label_of(m) for m in margins), *(term.name for term in terms)]
         raise ValueError(unknown("term", name, choices))
     own = numbers_of(term)
-    variables = list(dict.fromkeys(variable for margin in own for variable in margin.reads))
+    variables = _as_named(own, name)
     readers = [m for m in numbers if not set(variables).isdisjoint(m.reads)]
     if factors_of(term) and len(readers) == 1 and readers[0].size == 1:
         return Focus(factors_of(term), slope=own[0], term=term)
@@ -58,8 +58,19 @@ def label_of(margin: Margin) -> str:
     return str(margin.reads[0]) if len(margin.reads) == 1 else margin.name
 
 
+def _parts(name: str) -> list[str]:
+    return [part.strip() for part in str(name).split(":")]
+
+
+def _as_named(numbers: Sequence[Margin], name: str) -> list[Any]:
+    """The variables that these margins read, in the order in which `name` has them."""
+    read = [(margin.name, variable) for margin in numbers for variable in margin.reads]
+    named = [v for part in _parts(name) for margin, v in read if part in (margin, str(v))]
+    return list(dict.fromkeys([*named, *(variable for _, variable in read)]))
+
+
 def _is_spelled(term: Term, name: str) -> bool:
-    parts = {part.strip() for part in str(name).split(":")}
+    parts = set(_parts(name))
     if len(parts) > 1 and parts == {each for margin in term.margins for each in margin.reads}:
         return True
     return len(parts) == len(term.margins) and all(

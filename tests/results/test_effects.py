@@ -140,6 +140,25 @@ def test_a_surface_is_named_by_its_variables():
     pd.testing.assert_frame_equal(res.effects("x1:x2"), res.effects(res.tuning["terms"].index[0]))
 
 
+@pytest.mark.parametrize(
+    ("formula", "name"),
+    [
+        ("te(cr(x1, df=3), cr(year, df=3), constraints='center')", "year:x1"),
+        ("te(cr(year, df=3), cr(x1, df=3), constraints='center')", "year:x1"),
+        ("x1 * year", "year : x1"),
+        ("x1 * bs(year, df=3)", "bs(year, df=3):x1"),
+        ("g * x1 * year", "g:year:x1"),
+    ],
+)
+def test_a_surface_runs_along_the_first_variable_named(formula, name):
+    res = fit(f"y ~ {formula}")
+    table = res.effects(name, at=[2, 7, 11])
+    points = table.index.to_frame(index=False)
+    assert list(points)[-2:] == ["x1", "year"]
+    assert points.year.tolist() == [2, 7, 11] * (len(table) // 3)
+    assert_close(np.diff(table.effect), np.diff(res.predict(points)), 1e-7, floor=1e-10)
+
+
 def test_credibility_is_the_share_of_its_own_deviation_that_a_level_keeps():
     data = schools()
     res = fit("y ~ C(school)", data=data)
