@@ -75,11 +75,11 @@ def profile(
 ) -> Figure:
     """Draw the levels in their own order, over bars of exposure if the table has it.
 
-    The parameters are those of `caterpillar`. Levels too many to name are drawn by that function.
+    The parameters are those of `caterpillar`. Of many levels, only every few are named.
     """
-    if len(table) > MOST_NAMED:
-        return caterpillar(table, method=method, baseline=baseline, ratios=ratios, ax=ax)
-    ax, places, labels = open_axes(ax), np.arange(len(table)), _labels(table)
+    ax, places = open_axes(ax), np.arange(len(table))
+    named = places[:: math.ceil(len(table) / MOST_NAMED)]
+    labels = _labels(table.iloc[named])
     if "exposure" in table:
         _draw_exposure(ax, table["exposure"])
     _draw_levels(ax, "y", places, table, method, baseline, ratios)
@@ -88,7 +88,7 @@ def profile(
         {"rotation": 60, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     )
     size = min(10.0, 280 / len(labels))
-    ax.set_xticks(places, [shorten(each, 24) for each in labels], size=size, **slant, **as_text())
+    ax.set_xticks(named, [shorten(each, 24) for each in labels], size=size, **slant, **as_text())
     ax.set_xlabel(_subject(table), **as_text())
     return finish(ax)
 
@@ -208,7 +208,12 @@ def _widened(core: np.ndarray, values: np.ndarray) -> tuple[float, float]:
 
 def _labels(table: pd.DataFrame) -> list[str]:
     is_cell = table.index.nlevels > 1
-    return [", ".join(map(str, key)) if is_cell else str(key) for key in table.index]
+    return [", ".join(map(_level, key)) if is_cell else _level(key) for key in table.index]
+
+
+def _level(label: object) -> str:
+    """A whole number is written as one, though a gap in its column made it a float."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _subject(table: pd.DataFrame) -> str:
@@ -216,8 +221,13 @@ def _subject(table: pd.DataFrame) -> str:
 
 
 def _curve_label(table: pd.DataFrame, key: object) -> str:
+    def describe(name: object, value: object, others: pd.Index) -> str:
+        if not isinstance(value, float):
+            return shorten(str(value), 24)
+        # Three digits of the range tell the curves apart, however far it lies from zero.
+        size = min(abs(value), others.max() - others.min()) or 1.0
+        decimals = 2 - math.floor(math.log10(size))
+        return f"{name} = {_level(round(value, max(decimals, 0)))}"
+
     values = key if isinstance(key, tuple) else (key,)
-    pairs = zip(table.index.names, values, strict=False)
-    return ", ".join(
-        f"{n} = {v:.3g}" if isinstance(v, float) else shorten(str(v), 24) for n, v in pairs
-    )
+    return ", ".join(map(describe, table.index.names, values, table.index.levels))

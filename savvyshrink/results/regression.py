@@ -137,17 +137,21 @@ class RegressionResults(ShrinkageResults):
         """Draw `effects`, and return the figure.
 
         A number gets its curve and band, and a factor its levels in rank order. They keep their
-        own order if they are ordered or dates, or if a GLM has an exposure or `eform` is set; a GLM
-        then shows their exposure as bars.
+        own order if they are ordered, dates, or numbers of which some are negative. So do up to 40
+        that are any numbers, or those of a GLM that has an exposure or `eform` set. A GLM then
+        shows their exposure as bars.
         """
         from savvyshrink import plots
+        from savvyshrink.plots.effects import MOST_NAMED
 
         if eform:
             self._check_eform()
         table = self.effects(term, base, alpha=alpha, at=at)
         focus = find_focus(self._predictor, term)
         is_tariff = "exposure" in table and (eform or bool(self.model.dataset.offset_columns))
-        has_order = is_tariff or any(map(_has_order, focus.factors))
+        has_order = all(map(_has_order, focus.factors))
+        if len(table) <= MOST_NAMED:
+            has_order = is_tariff or any(_has_order(m) or _is_numbered(m) for m in focus.factors)
         draw = plots.curve if focus.variables else plots.profile if has_order else plots.caterpillar
         return draw(table, method=self.method, baseline=self._compared_with, ratios=eform, ax=ax)
 
@@ -249,4 +253,10 @@ class RegressionResults(ShrinkageResults):
 
 def _has_order(factor: Margin) -> bool:
     in_time = pd.DatetimeIndex, pd.PeriodIndex, pd.TimedeltaIndex
-    return factor.kind == "ordered" or isinstance(factor.levels, in_time)
+    # Many numbers are likely to be ids, but no id is negative, as the times before an event are.
+    is_scale = _is_numbered(factor) and np.min(factor.levels) < 0
+    return factor.kind == "ordered" or isinstance(factor.levels, in_time) or bool(is_scale)
+
+
+def _is_numbered(factor: Margin) -> bool:
+    return pd.api.types.is_any_real_numeric_dtype(factor.levels)

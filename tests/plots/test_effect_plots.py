@@ -36,7 +36,7 @@ def texts(artists):
 
 
 def test_a_few_levels_are_named_with_the_highest_on_top():
-    res = fit("y ~ x1 + C(year)")
+    res = fit("y ~ x1 + C(year)", DF.assign(year="year " + DF.year.astype(str)))
     figure, table = res.plot_effects("year"), res.effects("year").sort_values("effect")
     assert_close(line(figure, "auto")[0], table.effect)
     assert texts(figure.axes[0].get_yticklabels()) == [str(year) for year in table.index[::-1]]
@@ -56,6 +56,54 @@ def test_ordered_levels_keep_their_order():
     figure = res.plot_effects("band", base="e")
     assert_close(line(figure, "auto")[1], res.effects("band", base="e").effect)
     assert texts(figure.axes[0].get_xticklabels()) == list("fedcba")
+
+
+def periods(labels):
+    """Three rows for each label, with effects that are in no order."""
+    rng, at = np.random.default_rng(0), np.arange(len(labels)).repeat(3)
+    return pd.DataFrame({"t": labels[at], "y": rng.normal(rng.normal(size=len(labels))[at], 0.1)})
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.arange(-5, 6),
+        np.arange(-5.0, 6),
+        np.arange(1995, 2012),
+        np.arange(-36, 37),
+        pd.array(range(-36, 37), dtype="Int64"),
+        pd.Categorical(range(-36, 37)),
+        pd.Categorical(range(90), ordered=True),
+    ],
+    ids=lambda times: f"{len(times)} of {times.dtype}",
+)
+def test_event_times_keep_their_order(times):
+    res = fit("y ~ C(t)", periods(times))
+    figure = res.plot_effects("t")
+    assert_close(line(figure, "auto")[1], res.effects("t").effect[list(times)])
+    ticks = figure.axes[0].get_xticks()
+    assert texts(figure.axes[0].get_xticklabels()) == [f"{times[at]:.0f}" for at in ticks]
+    assert 10 < len(ticks) <= 40
+
+
+def test_numbered_ids_are_drawn_by_rank():
+    res = fit("y ~ C(t)", periods(np.arange(1, 201)))
+    assert_close(line(res.plot_effects("t"), "auto")[1], np.sort(res.effects("t").effect))
+
+
+@pytest.mark.parametrize(
+    ("year", "legend"),
+    [
+        (1950 + 4 * DF.year - (DF.year == 14), [1950, 1964, 1978, 1991, 2005]),
+        (2000.5 + DF.year / 14, [2000.5, 2000.75, 2001, 2001.25, 2001.5]),
+        (0.001 + DF.year / 3500, [0.001, 0.002, 0.003, 0.004, 0.005]),
+    ],
+)
+def test_the_legend_of_a_surface_has_plain_numbers(year, legend):
+    res = fit("y ~ te(cr(year, df=3), cr(x1, df=3), constraints='center')", DF.assign(year=year))
+    (ax,) = res.plot_effects("x1:year").axes
+    assert ax.get_xlabel() == "x1"
+    assert texts(ax.get_legend().texts) == [f" year = {each}" for each in legend]
 
 
 def test_dates_keep_their_order():
