@@ -3,17 +3,19 @@
 import copy
 import os
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from savvyshrink.errors import unknown
 from savvyshrink.inference.risk import Risk
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.lookup import loss_matrix
 from savvyshrink.results import estimates, hypotheses, notes, summary
+from savvyshrink.results.averages import Average, find_averages, listed_rows
 from savvyshrink.results.coefficients import CoefficientResults
 from savvyshrink.results.report import Panel, Report, count
 from savvyshrink.terms import Term
@@ -85,6 +87,7 @@ class ShrinkageResults(CoefficientResults):
     ) -> pd.DataFrame:
         """The coefficient table as numbers, by default with every coefficient.
 
+        Each row is a coefficient of `params`, and never one of the averages that `summary` shows.
         ``coef`` and ``std_err`` are the shrunk estimate and its error. ``unshrunk``,
         ``statistic``, ``pvalue``, ``lower`` and ``upper`` are the unshrunk fit's. If that has no
         interval for some coefficients, the posterior gives their error and interval, and a
@@ -97,7 +100,7 @@ class ShrinkageResults(CoefficientResults):
         """
         dataset = self.model.dataset
         columns = np.arange(self._shown) if terms is None else estimates.choose(dataset, terms)[0]
-        return self._as_asked(self._frame(columns, alpha), "coef", eform)
+        return self._as_asked(self._frame(columns, alpha, {}), "coef", eform)
 
     def summary(
         self, title: str | None = None, alpha: float = 0.05, eform: bool = False, terms: Any = None
@@ -113,13 +116,17 @@ class ShrinkageResults(CoefficientResults):
             Exponentiate the coefficients and limits, to give rate or odds ratios.
         terms : str or list, optional
             The terms or columns to list, in order. By default all are shown, but a term with more
-            than 20 columns, or a spline with 10 or more, takes one line.
+            than 20 columns, or a spline with 10 or more, takes one line. A coefficient that would
+            describe only the reference level of such a term is averaged over its levels, unless
+            the term is listed too.
         """
         fit, dataset, baseline = self.record, self.model.dataset, self.baseline
         in_words = notes.in_words(baseline)
         columns, folded = estimates.choose(dataset, terms)
-        frame = self._as_asked(self._frame(columns, alpha), "coef", eform)
+        averages = find_averages(dataset, fit, columns)
+        frame = self._as_asked(self._frame(columns, alpha, averages), "coef", eform)
         by_ratio = np.isin(columns, hypotheses.separated(self._evidence)) & frame["pvalue"].notna()
+        by_ratio &= ~np.isin(columns, list(averages))
         by_posterior = frame.get("posterior", np.zeros(len(frame), dtype=bool))
         beside = baseline if fit.unshrunk and fit.covariance.exists else None
         tables = [summary.header(*self._header())]
@@ -131,6 +138,7 @@ class ShrinkageResults(CoefficientResults):
         remarks = [
             *notes.on_marks(in_words, any(by_posterior), any(by_ratio)),
             *notes.on_intervals(self.is_posterior, bool(beside), in_words, folded),
+            *([notes.AVERAGES] if averages else []),
             *self._notes(),
         ]
         if notes.can_estimate_risk(fit, dataset):
@@ -154,11 +162,17 @@ class ShrinkageResults(CoefficientResults):
             columns = np.arange(self._shown)  # Or there would be only the intercept to draw.
         if eform:
             self._check_eform()
-        frame = self._frame(columns, alpha)
+        averages = find_averages(self.model.dataset, self.record, columns)
+        frame = self._frame(columns, alpha, averages)
         if self.is_posterior:
             frame["posterior"] = True
         # A separated coefficient's Wald limits are only where the iteration happened to stop.
         is_open = np.isin(columns, hypotheses.separated(self._evidence))
+        is_open = np.where(
+            np.isin(columns, list(averages)),
+            frame["pvalue"].isna() & frame["lower"].notna(),
+            is_open,
+        )
         is_open &= ~np.asarray(frame.get("posterior", False))
         frame.loc[is_open, ["lower", "upper"]] = -np.inf, np.inf
         names = {"method": self.method, "baseline": self._compared_with}
@@ -213,31 +227,48 @@ class ShrinkageResults(CoefficientResults):
     def _compared_with(self) -> str:
         return self.baseline if self.record.unshrunk else self.method
 
-    def _frame(self, columns: Array, alpha: float) -> pd.DataFrame:
-        fit, rows, names = self.record, self._picking(columns), self.model.dataset.names
+    def _frame(self, columns: Array, alpha: float, averages: Mapping[int, Average]) -> pd.DataFrame:
+        fit, evidence = self.record, self._evidence
+        labels, rows = listed_rows(self.model.dataset, columns, averages)
         plain = self.unshrunk.record if fit.covariance.exists else fit
-        statistics = hypotheses.statistics(self._evidence, self._shown)[columns]
+        statistics = hypotheses.statistics(evidence, self._shown)[columns]
+        unshrunk = hypotheses.where_known(rows @ plain.params, rows, plain.covariance)
+        if len(at := np.flatnonzero(np.isin(columns, list(averages)))):
+            # Levels may be separated either way, so an infinite average has no sign, nor a test.
+            unshrunk[at[np.isinf(unshrunk[at])]] = np.nan
+            errors = np.sqrt(evidence.covariance.variances(rows[at]))
+            is_tested = evidence.covariance.determined(rows[at])
+            centres = np.where(is_tested, rows[at] @ evidence.params, np.nan)
+            statistics[at] = hypotheses.studentise(centres, errors)
         table = {
-            "coef": fit.params[columns],
-            "unshrunk": hypotheses.where_known(plain.params[columns], rows, plain.covariance),
+            "coef": rows @ fit.params,
+            "unshrunk": unshrunk,
             "statistic": statistics,
             "pvalue": self._tail(statistics),
         }
-        spread = self._spread(columns, alpha)
+        spread = self._spread(columns, alpha, at, rows)
         is_silent = ~np.isfinite(table["unshrunk"])
         if fit.posterior and not self.is_posterior and is_silent.any():
-            other = self.posterior._spread(columns, alpha)
+            other = self.posterior._spread(columns, alpha, at, rows)
             is_silent &= np.isfinite(other["std_err"])
             spread = {name: np.where(is_silent, other[name], spread[name]) for name in spread}
             spread |= {"posterior": is_silent} if is_silent.any() else {}
-        frame = pd.DataFrame(table | spread, [names[at] for at in columns.tolist()])
+        frame = pd.DataFrame(table | spread, labels)
         frame.insert(2, "std_err", frame.pop("std_err"))
         return frame
 
-    def _spread(self, columns: Array, alpha: float) -> dict[str, Array]:
-        lower, upper = self._limits(alpha)[columns].T
+    def _spread(
+        self, columns: Array, alpha: float, averaged: Array, rows: sparse.csr_array
+    ) -> dict[str, Array]:
+        """The columns' errors and limits, but at the places `averaged` those of the `rows`."""
+        limits = self._limits(alpha)[columns]
         errors = np.sqrt(self._covariance.diagonal(self._shown)[columns])
-        return {"std_err": errors, "lower": lower, "upper": upper}
+        if len(averaged):
+            rows, evidence = rows[averaged], self._evidence
+            margin = self._critical(alpha) * np.sqrt(evidence.covariance.variances(rows))
+            limits[averaged] = (rows @ evidence.params)[:, None] + np.outer(margin, [-1, 1])
+            errors[averaged] = np.sqrt(self._covariance.variances(rows))
+        return {"std_err": errors, "lower": limits[:, 0], "upper": limits[:, 1]}
 
     def _folded(self, terms: Sequence[Term]) -> Panel:
         fit = self._evidence

@@ -8,8 +8,9 @@ import pandas as pd
 
 from savvyshrink.errors import listing, unknown
 from savvyshrink.estimators.table import ML, OLS, find_method
+from savvyshrink.results.averages import Average, find_averages, listed_rows
 from savvyshrink.results.estimates import choose
-from savvyshrink.results.notes import NO_CLUSTERED_RISK, can_estimate_risk
+from savvyshrink.results.notes import AVERAGES, NO_CLUSTERED_RISK, can_estimate_risk
 from savvyshrink.results.regression import RegressionResults
 from savvyshrink.results.report import Panel, Report, number
 from savvyshrink.terms import Term
@@ -88,10 +89,16 @@ class Comparison:
 
         `terms` names the terms or columns to list. By default, large terms are left out.
         """
-        frame, folded = self.to_frame(), list[Term]()
+        frame, folded, averages = self.to_frame(), list[Term](), dict[int, Average]()
         if self.fits:
-            columns, folded = choose(next(iter(self.fits.values())).model.dataset, terms)
-            frame = frame.iloc[[*columns, *range(-len(_STATISTICS), 0)]]
+            first = next(iter(self.fits.values()))
+            dataset = first.model.dataset
+            columns, folded = choose(dataset, terms)
+            averages = find_averages(dataset, first.record, columns)
+            labels, contrasts = listed_rows(dataset, columns, averages)
+            listed = {name: contrasts @ fit.record.params for name, fit in self.fits.items()}
+            frame = pd.concat([pd.DataFrame(listed, labels), frame.iloc[-len(_STATISTICS) :]])
+            frame = frame[self._methods]
         rows = [
             [str(label), *("-" if np.isnan(value) else number(value) for value in values)]
             for label, values in zip(frame.index, frame.to_numpy(dtype=float).tolist(), strict=True)
@@ -108,6 +115,7 @@ class Comparison:
         if folded:
             large = listing(term.name for term in folded)
             notes.append(f"Too large to list: {large}. Use to_frame(), or terms= in summary().")
+        notes += [AVERAGES] if averages else []
         notes.append("The SURE of a method chosen for having the lowest is optimistic.")
         table = Panel([["", *self._methods], *rows], "l" + "r" * len(self._methods))
         return Report("Comparison of Shrinkage Methods", [table], notes)

@@ -21,8 +21,8 @@ def choose(dataset: Dataset, wanted: Any = None) -> tuple[Array, list[Term]]:
     terms = [term for term in dataset.terms if not term.absorbed]
     listed: list[Sequence[int]]
     if wanted is None:
-        listed = [term.columns for term in terms if not _is_large(term)]
-        folded = [term for term in terms if _is_large(term)]
+        listed = [term.columns for term in terms if not is_large(term)]
+        folded = [term for term in terms if is_large(term)]
     else:
         is_list = isinstance(wanted, Iterable) and not isinstance(wanted, str)
         listed, folded = [_columns(dataset, name) for name in (wanted if is_list else [wanted])], []
@@ -31,7 +31,7 @@ def choose(dataset: Dataset, wanted: Any = None) -> tuple[Array, list[Term]]:
     return pd.unique(np.array([at for columns in listed for at in columns], dtype=int)), folded
 
 
-def _is_large(term: Term) -> bool:
+def is_large(term: Term) -> bool:
     is_spline = any(margin.kind == "smooth" for margin in term.margins)
     return len(term.columns) > (MOST_SPLINE_COLUMNS if is_spline else MOST_COLUMNS)
 

@@ -20,6 +20,10 @@ DROPPED = {
     "singleton": "Rows dropped as singletons, alone in an absorbed level",
     "separated": "Rows dropped in absorbed levels with no events, or only events",
 }
+AVERAGES = (
+    "An average is over a large term's levels, with equal weights, or over the rows of its "
+    "spline. The coefficient itself is in params."
+)
 NO_CLUSTERED_RISK = (
     "The coefficients are as many as the clusters or periods, or more, so this covariance cannot "
     "estimate their risk. For that, fit again with cov_type='HC1'."

@@ -1,5 +1,7 @@
 """A fit's linear predictor, as a function of the margins that its terms multiply together."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -18,6 +20,41 @@ from savvyshrink.terms import Margin, Term
 
 # A reference level's total is a difference, which leaves this share of the whole as rounding.
 ROUNDING = 1e-11
+
+
+@dataclass(frozen=True)
+class Substitution:
+    """Gives some margins one of `count` choices of values, in any row of the design at once.
+
+    It does so by changing the coefficients, to ``spared * β + loads @ steps[i::count] @ β`` for
+    choice i. An average has an entry for every level, so that product is never written out.
+
+    Attributes
+    ----------
+    spared : ndarray of bool, (k,)
+        The columns of the terms that hold none of those margins.
+    loads : sparse array, (k, cells)
+        The cells of the margins that they are multiplied by, in terms of the columns.
+    steps : sparse array, (cells · count, k)
+        The rows of the design in each such cell, for each choice.
+    """
+
+    spared: Array
+    loads: sparse.csr_array
+    steps: sparse.csr_array
+    count: int
+
+    def params(self, params: Array) -> Array:
+        """The changed coefficients, in a column for each choice."""
+        by_cell = (self.steps @ params).reshape(-1, self.count)
+        return (self.spared * params)[:, None] + self.loads @ by_cell
+
+    def rows(self, rows: Any, choices: Array | int = 0) -> sparse.csr_array:
+        """The transpose: what each of these rows becomes under its own choice."""
+        rows, height = sparse.csr_array(rows), rows.shape[0]
+        chosen = selector(np.broadcast_to(choices, height), self.count)
+        moved = cell_values([chosen, rows @ self.loads], height) @ self.steps
+        return rows @ sparse.diags_array(self.spared * 1.0) + moved
 
 
 @dataclass(frozen=True)
@@ -57,14 +94,48 @@ class Predictor:
             total += term_rows(term, {**values, **held}, total.shape)
         return total
 
+    def substitute(self, values: Mapping[str, Any]) -> Substitution:
+        """`rows` for all the other margins' values at once, given one row or n rows for some."""
+        count, width = max(each.shape[0] for each in values.values()), self.dataset.width
+        spared, by_others = np.ones(width, dtype=bool), defaultdict(list)
+        for term in self.terms_with(values):
+            spared[term.run] = False
+            by_others[frozenset(_names(term.margins) - values.keys())].append(term)
+        loads, steps = [sparse.csr_array((width, 0))], [sparse.csr_array((0, width))]
+        for terms in by_others.values():
+            others = [margin for margin in terms[0].margins if margin.name not in values]
+            if (marks := self.indicators(others)) is None:
+                continue  # No column stands for these margins alone, so no coefficient changes.
+            cells, choices = np.indices((marks.shape[1], count)).reshape(2, -1)
+            at = {name: each[cells] for name, each in _cells(others).items()}
+            at |= {name: repeated(each, count)[choices] for name, each in values.items()}
+            loads.append(marks)
+            steps.append(self.rows(terms, at))
+        return Substitution(spared, sparse.hstack(loads, "csr"), sparse.vstack(steps, "csr"), count)
+
+    def indicators(self, margins: Sequence[Margin]) -> sparse.csr_array | None:
+        """As `Term.indicators`, for any margins to which some term adds only factors."""
+        names, terms = _names(margins), self.dataset.terms
+        able = (t for t in terms if _names(numbers_of(t)) <= names <= _names(t.margins))
+        if (home := min(able, key=lambda term: term.n_cells, default=None)) is None:
+            return None
+        within = _cells(home.margins)
+        marks = home.indicators @ cell_values([within[m.name] for m in margins], home.n_cells)
+        # A contrast adds up to zero over the levels, but for rounding.
+        return sparse.csr_array(marks * (abs(marks) > ROUNDING))
+
     def average(self, margin: Margin) -> Array:
         """One row of values."""
+        mean = self.mean(margin)
+        return self.values(margin, pd.DataFrame(index=[0])) if mean is None else mean
+
+    def mean(self, margin: Margin) -> Array | None:
+        """The same, unless it is a number whose columns' totals the fit does not hold."""
         if margin.levels is not None:
             return np.full((1, margin.size), 1 / margin.size)
-        for term in self.dataset.terms if self.fit.totals else ():
-            if [m.name for m in numbers_of(term)] == [margin.name]:
-                return self._sums(term, [margin], self._totals[:, :1]).T / self.fit.nobs
-        return self.values(margin, pd.DataFrame(index=[0]))
+        if not self.fit.totals or (marks := self.indicators([margin])) is None:
+            return None
+        return self._totals[None, :, 0] @ marks / self.fit.nobs
 
     def values(self, margin: Margin, points: pd.DataFrame) -> Any:
         """A margin at some points. A variable that they leave out is at its mean."""
@@ -87,14 +158,16 @@ class Predictor:
 
         They are `TOTALS`, and "information", the sum of the least-squares weights.
         """
-        names, wanted = (*TOTALS[: self._totals.shape[1] - 1], "information"), _names(factors)
-        holders = (t for t in self.dataset.terms if wanted <= _names(t.margins))
-        term = next((term for term in holders if not numbers_of(term)), None)
-        if term is None:
-            return dict.fromkeys(names, np.full(np.prod([m.size for m in factors]), np.nan))
-        sums = self._sums(term, factors, self._totals)
+        names = (*TOTALS[: self._totals.shape[1] - 1], "information")
+        return dict(zip(names, self.by_level(factors, self._totals).T, strict=True))
+
+    def by_level(self, factors: Sequence[Margin], totals: Array) -> Array:
+        """The same from any columns' totals, or NaN if no term marks those levels."""
+        if (marks := self.indicators(factors[::-1])) is None:
+            return np.full((np.prod([m.size for m in factors]), totals.shape[1]), np.nan)
+        sums = marks.T @ totals
         sums[np.abs(sums) <= ROUNDING * np.abs(sums).sum(axis=0)] = 0.0
-        return dict(zip(names, sums.T, strict=True))
+        return sums
 
     def level_rows(
         self, factors: Sequence[Margin], slope: Margin | None = None
@@ -153,13 +226,6 @@ class Predictor:
         information = unknown if fit.constant is None else gram.column_sums(fit.constant)
         return np.column_stack([fit.totals() if fit.totals else unknown, information])
 
-    def _sums(self, term: Term, kept: Sequence[Margin], totals: Array) -> Array:
-        """The totals of a term's cells, added up over all but the margins `kept`."""
-        cells = by_margin(term, term.indicators.T @ totals)
-        axes = [[m.name for m in term.margins].index(margin.name) for margin in kept]
-        cells = np.moveaxis(cells, axes, range(len(axes)))
-        return cells.sum(axis=tuple(range(len(axes), cells.ndim - 1))).reshape(-1, totals.shape[1])
-
 
 def factors_of(term: Term) -> list[Margin]:
     return [margin for margin in term.margins if margin.levels is not None]
@@ -195,6 +261,13 @@ def repeated(rows: Any, height: int) -> sparse.csr_array:
 
 def less_row(rows: sparse.csr_array, row: sparse.csr_array) -> sparse.csr_array:
     return rows - repeated(row, rows.shape[0])
+
+
+def _cells(margins: Sequence[Margin]) -> dict[str, sparse.csr_array]:
+    """Each margin's values in all the cells of these, the first varying fastest."""
+    sizes = [margin.size for margin in margins]
+    codes = np.indices(sizes).reshape(len(sizes), math.prod(sizes), order="F")
+    return {m.name: selector(each, m.size) for m, each in zip(margins, codes, strict=True)}
 
 
 def _row_products(fast: sparse.csr_array, slow: sparse.csr_array) -> sparse.csr_array:
