@@ -167,7 +167,7 @@ class ShrinkageGLMResults(RegressionResults):
     ) -> MarginalEffects:
         """The effect of each column on the mean, ``∂μ/∂x_j = β_j dμ/dη``.
 
-        Under a log link, effects are for one unit of exposure and no offset.
+        Under a log link, effects are for one unit of exposure and no offset, as the table says.
 
         Parameters
         ----------
@@ -178,7 +178,8 @@ class ShrinkageGLMResults(RegressionResults):
         atexog : dict or array, optional
             Values to hold some columns at, by name or position, or one value for every column.
         dummy : bool
-            For a column of 0s and 1s, give the change from 0 to 1.
+            For a column of 0s and 1s, give the change from 0 to 1. For a level of a formula's
+            factor, give the change from the reference level, in all the terms that hold it.
         count : bool
             For any other column of counts, give half the change from x − 1 to x + 1.
         """

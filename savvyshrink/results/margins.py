@@ -1,26 +1,22 @@
 """Marginal effects of a GLM's columns on its mean, as statsmodels defines them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from savvyshrink.data import Dataset
 from savvyshrink.errors import unknown
-from savvyshrink.irls.margins import (
-    Effect,
-    describe_columns,
-    effects_at,
-    mean_effects,
-)
+from savvyshrink.inference.covariance import Covariance
 from savvyshrink.linalg.matrices import Array, to_dense
 from savvyshrink.results import hypotheses, notes, summary
+from savvyshrink.results.predictor import Predictor
 from savvyshrink.results.record import Fit
 from savvyshrink.results.report import Panel, Report, number
+from savvyshrink.results.slopes import Dummies, Effect, describe_columns, effects_at, mean_effects
 from savvyshrink.rows.table import Block, sum_blocks
 
 TITLES = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
@@ -68,7 +64,8 @@ class MarginalEffects:
         self._varying = np.flatnonzero(columns.varies)
         self._names = [dataset.names[at] for at in self._varying]
         is_dummy, is_count = columns.is_dummy & dummy, columns.is_count & count
-        effect = Effect(family, method, is_dummy, is_count, _fixed_values(atexog, dataset))
+        factors = _dummies(Predictor(dataset, results.record)) if dummy else []
+        effect = Effect(family, method, is_dummy, is_count, factors, _fixed_values(atexog, dataset))
         if at == "all":
             params, varying = results.record.params, self._varying
             each = dataset.evaluate(lambda b: effect.of_rows(b, params)[:, varying], self._names)
@@ -85,7 +82,8 @@ class MarginalEffects:
 
         def estimates(fit: Fit) -> _Estimates:
             values, jacobian = average(effect, fit.params)
-            return _Estimates(values[self._varying], fit.covariance.matrix(jacobian[self._varying]))
+            cov = _delta_method(fit.covariance, dataset, jacobian, self._varying)
+            return _Estimates(values[self._varying], cov)
 
         own, evidence = results._estimate, results._evidence
         self._own, self._is_shrunk = estimates(own), evidence is not own
@@ -125,30 +123,32 @@ class MarginalEffects:
 
     @property
     def pvalues(self) -> Array:
-        """Two-sided, from the normal distribution."""
-        return 2 * special.ndtr(-np.abs(self.tvalues))
+        """Two-sided, from Student's t if the results' `use_t` is set, else the normal."""
+        return self.results._tail(self.tvalues)
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Lower and upper limits, as two columns."""
         self._require_errors()
-        margin = hypotheses.critical_value(alpha, False, np.inf) * self._errors
+        margin = self.results._critical(alpha) * self._errors
         return self._centres[:, None] + np.outer(margin, [-1, 1])
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The table, under statsmodels' column names."""
+        """The table, under statsmodels' column names, which say z even for a t test."""
         title = TITLES[self.margeff_options["method"]]
         names = title, "Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."
         values = self.margeff, self.margeff_se, self.tvalues, self.pvalues, *self.conf_int(alpha).T
-        return pd.DataFrame(dict(zip(names, values, strict=True)), self._names)
+        frame = pd.DataFrame(dict(zip(names, values, strict=True)), self._names)
+        return frame.rename_axis(columns=self._unit and f"per {self._unit}")
 
     def summary(self, alpha: float = 0.05) -> Report:
         """The table, to print."""
         frame, options = self.summary_frame(alpha), self.margeff_options
+        letter = "t" if self.results.use_t else "z"
         titles = [
             frame.columns[0],
             "std err",
-            "z",
-            "P>|z|",
+            letter,
+            f"P>|{letter}|",
             f"[{alpha / 2:g}",
             f"{1 - alpha / 2:g}]",
         ]
@@ -159,6 +159,7 @@ class MarginalEffects:
         ]
         groups = ["", *["Shrunk"] * 2, *["Unshrunk (ML)"] * 4] if self._is_shrunk else []
         left = {"Dep. Variable": self.results.model.dataset.response, "Fit": self.results.method}
+        left |= self._describe_offset()
         header = summary.header(left, {"Method": options["method"], "At": options["at"]})
         rows = [["", *titles], *rows]
         if self._silent.any():
@@ -169,6 +170,20 @@ class MarginalEffects:
         by_posterior = any(self._silent) and self.results.record.posterior is not None
         remarks = notes.on_marks("ML", by_posterior, any(self._silent & ~np.isnan(self.tvalues)))
         return Report("Marginal Effects", [header, table], list(remarks))
+
+    @property
+    def _unit(self) -> str | None:
+        """What the effects are per, where a log link makes the offset a unit of the mean."""
+        model = self.results.model
+        given = model.dataset.offset_columns if model.irls_family.has_log_link else {}
+        forms = {"exposure": "{}", "offset": "exp({})"}
+        parts = [form.format(given[key] or key) for key, form in forms.items() if key in given]
+        return f"unit of {' * '.join(parts)}" if parts else None
+
+    def _describe_offset(self) -> dict[str, str]:
+        if self._unit or not self.results.model.dataset.offset_columns:
+            return {"Effects per": self._unit} if self._unit else {}
+        return {"Offset": "each row's" if self.margeff_options["at"] == "overall" else "its mean"}
 
     def _require_errors(self) -> None:
         if self.margeff_options["at"] == "all":
@@ -186,6 +201,29 @@ def _check(at: str, method: str, is_discrete: bool) -> tuple[str, str]:
             "method='dydx' or 'eydx'."
         )
     return at, method
+
+
+def _dummies(predictor: Predictor) -> list[Dummies]:
+    """The factors whose main effects are listed, with a 0/1 column for each level or all but one."""
+    terms = (term for term in predictor.dataset.formula_terms if not term.absorbed)
+    return [Dummies.of(predictor, t) for t in terms if t.levels is not None and t.is_one_hot]
+
+
+def _delta_method(
+    covariance: Covariance, dataset: Dataset, jacobian: Array, columns: Array
+) -> Array:
+    """The covariance of these columns' effects.
+
+    Through the mean, each effect leans a little on every level, even on one that is a whole cluster
+    and so has no robust error. That takes away the error of the level's own effect, and no other.
+    """
+    levels = getattr(covariance.gram, "levels", ())
+    if sum(term.columns.start in levels for term in dataset.terms if term.absorbed) > 1:
+        # Absorbed effects that were found by iteration have no covariance at all.
+        return covariance.matrix(jacobian[columns])
+    matrix = replace(covariance, blind=None).matrix(jacobian[columns])
+    lacking = covariance.uninformed[columns]
+    return np.where(lacking | lacking[:, None], np.nan, matrix)
 
 
 def _medians(dataset: Dataset) -> Array:

@@ -1,6 +1,6 @@
 """The passes that marginal effects need: their values, and their derivatives in β."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,7 +8,10 @@ import numpy as np
 
 from savvyshrink.families.family import Family
 from savvyshrink.linalg.matrices import Array, Split, premultiply, to_dense, to_sparse
+from savvyshrink.results.hypotheses import selector
+from savvyshrink.results.predictor import Predictor, Substitution
 from savvyshrink.rows.table import Block, Rows, add_each, sum_blocks
+from savvyshrink.terms import Term
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,32 @@ class Columns:
     is_count: Array
     means: Array
     mean_offset: float
+
+
+@dataclass(frozen=True)
+class Dummies:
+    """A factor's columns, whose effects are contrasts of whole rows with the reference level.
+
+    Attributes
+    ----------
+    columns : range
+    choices : Substitution
+        Puts a row at the reference level, or at the level of each column in turn.
+    at_reference : mapping
+        The columns' values at that level. At a median they may be those of no level at all.
+    """
+
+    columns: range
+    choices: Substitution
+    at_reference: Mapping[int, float]
+
+    @classmethod
+    def of(cls, predictor: Predictor, term: Term) -> "Dummies":
+        """If every level has a column, the first is the reference."""
+        (factor,), reference = term.margins, int(np.argmin(term.coding.sum(axis=1)))
+        levels = selector([reference, *term.coding.tocsc().indices], factor.size)
+        values = dict(zip(term.columns, term.coding[[reference]].toarray()[0], strict=True))
+        return cls(term.columns, predictor.substitute({factor.name: levels}), values)
 
 
 @dataclass(frozen=True)
@@ -47,6 +76,8 @@ class Effect:
         "dydx", "eydx", "dyex" or "eyex". The last two multiply the slope by the column's value.
     is_dummy, is_count : ndarray of bool
         The columns that step from 0 to 1, and those whose slope is taken from x − 1 to x + 1.
+    factors : list of Dummies
+        These take the place of their columns' own steps.
     fixed : mapping
         Values that replace whole columns, by position.
     """
@@ -55,6 +86,7 @@ class Effect:
     method: str
     is_dummy: Array
     is_count: Array
+    factors: Sequence[Dummies]
     fixed: Mapping[int, float]
 
     def of_rows(self, block: Block, params: Array) -> Array:
@@ -62,6 +94,9 @@ class Effect:
         effects = np.empty((len(block.y), len(self.is_dummy)))
         for part in self._parts(block, params):
             effects[:, part.columns] = part.factors * part.effects
+        for factor in self.factors:
+            values = self._at_levels(block, params, factor)[0]
+            effects[:, factor.columns] = values[:, 1:] - values[:, :1]
         return effects
 
     def totals(self, block: Block, params: Array) -> tuple[float, Array, Array]:
@@ -69,22 +104,38 @@ class Effect:
         counts, shown = _counts(block), len(self.is_dummy)
         effects, jacobian = np.empty(shown), np.empty((shown, len(params)))
         for part in self._parts(block, params):
-            weighted = part.by_eta.T * counts
-            slopes = premultiply(weighted, block.x)
-            slopes[:, list(self.fixed)] = np.outer(weighted.sum(axis=1), list(self.fixed.values()))
+            slopes = _sums(part.by_eta.T * counts, block, self.fixed)
             effects[part.columns] = part.factors * (counts @ part.effects)
             jacobian[part.columns] = part.factors[:, None] * slopes
             jacobian[part.columns, part.columns] += counts @ part.by_own
+        for factor in self.factors:
+            values, by_eta, _ = self._at_levels(block, params, factor)
+            slopes = _sums(by_eta.T * counts, block, {**self.fixed, **factor.at_reference})
+            slopes = factor.choices.rows(slopes, np.arange(len(slopes))).toarray()
+            effects[factor.columns] = counts @ (values[:, 1:] - values[:, :1])
+            jacobian[factor.columns] = slopes[1:] - slopes[0]
         return block.nobs, effects, jacobian
+
+    def _at_levels(
+        self, block: Block, params: Array, factor: Dummies
+    ) -> tuple[Array, Array, Array]:
+        """`_curve`, with a column for each of the factor's choices."""
+        fixed = {**self.fixed, **factor.at_reference}
+        return self._curve(self._eta(block, factor.choices.params(params), fixed))
+
+    def _eta(self, block: Block, params: Array, fixed: Mapping[int, float]) -> Array:
+        """The linear predictor for each column of `params`."""
+        free, columns = params.copy(), list(fixed)
+        free[columns] = 0.0
+        eta = block.x @ free + np.array(list(fixed.values())) @ params[columns]
+        # Under a log link an offset is an exposure, and the effects are those on the rate.
+        if block.offset is None or self.family.has_log_link:
+            return eta
+        return eta + block.offset[:, None]
 
     def _parts(self, block: Block, params: Array) -> Iterator[_Part]:
         """The columns whose effect is a slope, and then those that take a step."""
-        eta = block.x @ params
-        # Under a log link an offset is an exposure, and the effects are those on the rate.
-        if block.offset is not None and not self.family.has_log_link:
-            eta = eta + block.offset
-        fixed, values = list(self.fixed), np.array(list(self.fixed.values()))
-        eta = (eta + (values - _written(block, fixed)) @ params[fixed])[:, None]
+        eta = self._eta(block, params[:, None], self.fixed)
 
         def written(columns: Array) -> Array:
             x = _written(block, columns)
@@ -92,8 +143,10 @@ class Effect:
                 x[:, columns == column] = value
             return x
 
-        is_step = self.is_dummy | self.is_count
-        smooth, steps = np.flatnonzero(~is_step), np.flatnonzero(is_step)
+        is_step, moves_alone = self.is_dummy | self.is_count, np.ones(len(self.is_dummy), bool)
+        for factor in self.factors:
+            moves_alone[factor.columns] = False
+        smooth, steps = (np.flatnonzero(moves_alone & each) for each in (~is_step, is_step))
         _, slope, curvature = self._curve(eta)
         unit = written(smooth) if self.method.endswith("ex") else 1.0
         yield _Part(smooth, params[smooth], slope * unit, curvature * unit, slope * unit)
@@ -146,7 +199,14 @@ def effects_at(values: Array, offset: float, effect: Effect, params: Array) -> t
     return effect.totals(Block(values[None], np.zeros(1), offset=np.array([offset])), params)[1:]
 
 
-def _written(block: Block, columns: Array | list[int]) -> Array:
+def _sums(weights: Array, block: Block, fixed: Mapping[int, float]) -> Array:
+    """``weights @ x``, with the fixed values in their columns."""
+    sums = premultiply(weights, block.x)
+    sums[:, list(fixed)] = np.outer(weights.sum(axis=1), list(fixed.values()))
+    return sums
+
+
+def _written(block: Block, columns: Array) -> Array:
     """A copy of these columns."""
     x = block.x
     return to_sparse(x)[:, columns].toarray() if isinstance(x, Split) else x[:, columns]
