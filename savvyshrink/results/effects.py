@@ -18,6 +18,7 @@ from savvyshrink.results.focus import Focus, label_of
 from savvyshrink.results.hypotheses import selector, where_known
 from savvyshrink.results.predictor import Predictor, less_row
 from savvyshrink.results.record import Fit
+from savvyshrink.results.standardised import joined
 
 # A curve runs along its first variable, and is repeated at a few values of any other.
 CURVE_POINTS, SECTIONS = 100, 5
@@ -75,6 +76,9 @@ def tabulate(
         information = _slope_information(predictor, focus) if focus.slope else information
         credibility = _credibility(predictor, focus, information, differences)
         columns |= {"nobs": totals.pop("nobs"), "credibility": credibility, **totals}
+        if predictor.fit.at_average:
+            expected = predictor.fit.at_average()[joined(focus.factors)]
+            columns["expected_at_average"] = np.where(np.isnan(effects), np.nan, expected)
     unit = focus.slope and f"per unit of {focus.slope.name}"
     return pd.DataFrame(columns, index).rename_axis(columns=unit)
 

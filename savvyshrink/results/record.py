@@ -57,6 +57,8 @@ class Fit:
         What the risk for a loss of the user's own needs. Large fits let go of it with their rows.
     goodness, totals : callable, optional
         Measures of fit, and the columns' totals, of a model that had rows.
+    at_average : callable, optional
+        In a GLM, each level's expected total without its own effect, by the names of its factors.
     unshrunk, posterior : callable, optional
     iteration : Iteration, optional
     """
@@ -75,6 +77,7 @@ class Fit:
     jacobian: Callable[[], Jacobian] | None = None
     goodness: Callable[[], Goodness] | None = None
     totals: Callable[[], Array] | None = None
+    at_average: Callable[[], Mapping[str, Array]] | None = None
     unshrunk: "Callable[[], Fit] | None" = None
     posterior: Callable[[], Covariance] | None = None
     iteration: Iteration | None = None

@@ -118,7 +118,8 @@ class RegressionResults(ShrinkageResults):
         DataFrame
             ``effect``, ``std_err``, ``lower``, ``upper`` and ``unshrunk``, with the posterior's
             errors if the method has one. Levels also have ``nobs`` and ``credibility``, and in a
-            GLM ``exposure``, ``observed`` and ``expected``.
+            GLM ``exposure``, ``observed``, ``expected`` and ``expected_at_average``. The last is
+            without the level's own effect, so ``observed`` over it is the standardised ratio.
         """
         predictor, source = self._predictor, self._with_prior
         focus, critical = find_focus(predictor, term), source._critical(alpha)

@@ -111,6 +111,7 @@ FIT: Codec = record(
     jacobian=("jacobian", deferred(JACOBIAN)),
     goodness=("goodness", deferred(GOODNESS)),
     totals=("totals", deferred(PLAIN)),
+    at_average=("expected_at_average", deferred(named())),
     iteration=("iteration", ITERATION),
     unshrunk=("unshrunk", deferred(Codec(lambda fit: FIT.write(fit), lambda tree: FIT.read(tree)))),
 )
