@@ -26,6 +26,7 @@ from savvyshrink.linalg.matrices import Array
 from savvyshrink.models.assembly import assemble, blocked_factor, deferring
 from savvyshrink.moments.problem import Problem
 from savvyshrink.results.record import Fit, Goodness
+from savvyshrink.results.standardised import expected_at_average
 from savvyshrink.results.totals import column_totals
 from savvyshrink.rows.table import Block
 
@@ -105,6 +106,7 @@ class GLMFitter:
             unshrunk=later(self._unshrunk, solution) if recipe.shrinks else None,
             iteration=self._iteration(solution),
         )
+        fit = replace(fit, at_average=later(expected_at_average, self.dataset, fit, steps.family))
         if not steps.observed:
             return fit
         return replace(fit, covariance=self._with_alpha_unknown(fit.covariance, solution))
