@@ -2,11 +2,11 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,61 @@ from savvyshrink.rows.table import Matrix, Rows, Table
 from savvyshrink.terms import Term
 
 UNSEEN = ("raise", "average", "nan")
-# The ways of reading new data in which the caller fills in levels that have no column.
-FILLED = ("average", "declared")
+# One of those for every factor, or for each of some by name.
+UnseenChoice: TypeAlias = str | Mapping[Any, str]
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """How new data is read where a factor has a label that is none of its levels.
+
+    Attributes
+    ----------
+    choice : str
+        One of `UNSEEN`, for every factor that has none of its `own`.
+    own : mapping
+        The choices for some factors, by their margins' names.
+    fills_declared : bool
+        Whether a Categorical's categories that had no rows are averaged even under "raise".
+    carried : mapping of Index
+        The further labels of some factors for which the caller has values, whatever the choice.
+    """
+
+    choice: str = "raise"
+    own: Mapping[str, str] = field(default_factory=dict)
+    fills_declared: bool = False
+    carried: Mapping[str, pd.Index] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, given: UnseenChoice, terms: Sequence[Term]) -> "Unseen":
+        """From one choice for all, or a mapping from factors or the columns that they read."""
+        for choice in given.values() if isinstance(given, Mapping) else [given]:
+            if not isinstance(choice, str) or choice not in UNSEEN:
+                raise ValueError(unknown("value of unseen=", choice, UNSEEN))
+        if not isinstance(given, Mapping):
+            return cls(given)
+        factors = {m.name: m for term in terms for m in term.margins if m.levels is not None}
+        spelled = {"".join(name.split()): name for name in factors}
+        by_column, by_name = dict[str, str](), dict[str, str]()
+        for key, choice in given.items():
+            readers = [name for name, margin in factors.items() if key in margin.reads]
+            by_column |= dict.fromkeys(readers, choice)
+            if name := spelled.get("".join(str(key).split())):
+                by_name[name] = choice
+            elif not readers:
+                known = [*(read for m in factors.values() for read in m.reads), *factors]
+                hint = "" if factors else " This model has no factors."
+                raise ValueError(unknown("factor in unseen=:", key, known) + hint)
+        return cls(own=by_column | by_name)
+
+    def of(self, factor: str) -> str:
+        return self.own.get(factor, self.choice)
+
+    @property
+    def is_filled(self) -> bool:
+        """Whether rows with such a label may reach the caller, who then fills in their values."""
+        averages = "average" in (self.choice, *self.own.values())
+        return averages or self.fills_declared or bool(self.carried)
 
 
 class NewRows(NamedTuple):
@@ -61,7 +114,7 @@ class Design(Protocol):
     def needed(self, columns: Any) -> list[Any]:
         """Which of the columns of new data it reads."""
 
-    def apply(self, source: Source, extras: dict[Any, Column], unseen: str) -> NewRows: ...
+    def apply(self, source: Source, extras: dict[Any, Column], unseen: Unseen) -> NewRows: ...
 
 
 class Specification(Protocol):
@@ -224,20 +277,17 @@ class Dataset:
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
-        unseen: str = "raise",
-        fills_declared: bool = False,
+        unseen: Unseen | UnseenChoice = "raise",
     ) -> Any:
         """As `evaluate`, for each row of `new`, with NaN where an input is missing.
 
-        A level that the fit has not seen is an error, or with ``unseen="nan"`` is missing. With
-        "average" a block holds the first level in its place, and `fn` has a second argument:
-        each margin's values in the block, as from `margin_values`, with -1 for such a level, or
-        -2 - p for the category at place p of an ordered Categorical. With `fills_declared`, a
-        Categorical's categories that had no rows are read in that way even under "raise".
+        A label that is no level is an error, or is missing, or is filled in, as `unseen` says. For
+        the last, a block holds the first level in its place, and `fn` has a second argument: each
+        margin's values in the block, as from `margin_values`. The code of such a label is -1, or
+        -2 - p for the category at place p of an ordered Categorical. Carried labels are numbered
+        on from the levels.
         """
-        if unseen not in UNSEEN:
-            raise ValueError(unknown("value of unseen=", unseen, UNSEEN))
-        unseen = "declared" if fills_declared and unseen == "raise" else unseen
+        reading = unseen if isinstance(unseen, Unseen) else Unseen.read(unseen, self.formula_terms)
         design, labelled = self.design, is_table(new) or is_pandas(new) or is_partitioned(new)
         extras = Extras(weights, offset=offset, exposure=exposure).completed(self.offset_columns)
         parts, available, _ = open_parts(new, design.open)
@@ -245,10 +295,10 @@ class Dataset:
         extras = replace(extras, **given)
 
         def evaluate(source: Source) -> Any:
-            frame, x, margins = design.apply(source, extras.read(source), unseen)
+            frame, x, margins = design.apply(source, extras.read(source), reading)
             weights, offset = frame.columns.get(Extra.WEIGHTS), total_offset(frame.columns)
             table = None if x is None else Table(x, np.zeros(len(frame)), weights, offset=offset)
-            if table is not None and unseen in FILLED:
+            if table is not None and reading.is_filled:
                 blocks = (
                     (table.block(at), {k: v[at] for k, v in margins.items()})
                     for at in table.slices()

@@ -9,7 +9,7 @@ import pandas as pd
 import patsy
 
 from savvyshrink.data.columns import Column, Labels, any_of, as_numbers, as_operand
-from savvyshrink.data.dataset import FILLED, NewRows
+from savvyshrink.data.dataset import NewRows, Unseen
 from savvyshrink.data.frame import ModelFrame
 from savvyshrink.data.levels import encode, encode_declared, encode_known
 from savvyshrink.data.source import Source, open_table
@@ -23,7 +23,10 @@ from savvyshrink.formula.transforms import find_penalties
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.terms import Kind, Margin, Term
 
-UNSEEN_ADVICE = ", or pass unseen='average' for the factor's average or unseen='nan' for no value"
+UNSEEN_ADVICE = (
+    ", or pass unseen='average' for the factor's average or unseen='nan' for no value. To allow "
+    "that for this factor alone, write unseen={{{0!r}: 'average'}}"
+)
 
 
 @dataclass(frozen=True)
@@ -104,17 +107,18 @@ class FormulaDesign:
             new = new.to_frame() if [new.name] == self.variables else new.to_frame().T
         return open_table(new)
 
-    def apply(self, source: Source, extras: dict[Any, Column], unseen: str) -> NewRows:
+    def apply(self, source: Source, extras: dict[Any, Column], unseen: Unseen) -> NewRows:
         frame = self._without_dropped_levels(self._evaluate(source, extras, unseen), unseen)
         if not len(frame):
             return NewRows(frame, None, {})
         values = {name: self._new_values(name, frame, unseen) for name in self.factors}
-        is_new = any_of(values[name] < 0 for name in self.layout.levels)
-        if unseen == "nan" and is_new is not None:
+        levels = self.layout.levels
+        is_new = any_of(values[name] < 0 for name in levels if unseen.of(name) == "nan")
+        if is_new is not None:
             frame, values = frame.drop(missing=is_new), {k: v[~is_new] for k, v in values.items()}
-        known = values | {name: np.maximum(values[name], 0) for name in self.layout.levels}
+        known = values | {name: _or_first(values[name], len(levels[name])) for name in levels}
         x = FormulaMatrix(self.layout, known, len(frame)) if len(frame) else None
-        wanted = values.items() if unseen in FILLED else ()
+        wanted = values.items() if unseen.is_filled else ()
         return NewRows(frame, x, {name: self._as_margin(name, each) for name, each in wanted})
 
     def needed(self, columns: Any) -> list[Any]:
@@ -145,14 +149,15 @@ class FormulaDesign:
             return Margin(name, "smooth", layout.sizes[name], None, reads, penalties)
         return Margin(name, "number", layout.sizes[name], None, reads)
 
-    def _evaluate(self, source: Source, extras: dict[Any, Column], unseen: str) -> ModelFrame:
+    def _evaluate(self, source: Source, extras: dict[Any, Column], unseen: Unseen) -> ModelFrame:
         """Evaluate the factors on the complete rows of new data."""
         source = replace(source, keeps_blanks=self.keeps_blanks)
         columns = {name: source.column(name) for name in self.needed(source.columns)}
         frame = ModelFrame(source).add(columns | extras)
         for name, (levels, ordered) in self.categories.items():
             # A label with no place among the categories cannot be computed with, nor averaged.
-            if unseen == "nan":
+            readers = (factor for factor, each in self.factors.items() if name in each.variables)
+            if "nan" in map(unseen.of, readers):
                 frame = frame.drop(missing=encode(frame.columns[name], levels) < 0)
             codes = encode_known(frame.columns[name], levels, name, ", or pass unseen='nan'")
             frame = frame.add({name: Column(Labels(codes, levels, True, ordered), "", None)})
@@ -170,34 +175,38 @@ class FormulaDesign:
             categories={k: v for k, v in self.categories.items() if k in factor.variables},
             row_dependent=tuple({name} & {*self.row_dependent}),
         )
-        return alone._evaluate(alone.open(data), {}, "raise")
+        return alone._evaluate(alone.open(data), {}, Unseen())
 
-    def _without_dropped_levels(self, frame: ModelFrame, unseen: str) -> ModelFrame:
+    def _without_dropped_levels(self, frame: ModelFrame, unseen: Unseen) -> ModelFrame:
         """These have no estimate. The average can stand for a singleton, but not for infinity."""
-        singletons = {} if unseen == "average" else self.singletons
+        singletons = {k: v for k, v in self.singletons.items() if unseen.of(k) != "average"}
         for name, labels in (*singletons.items(), *self.separated.items()):
             key = self.factors[name].key
             if len(frame):
                 frame = frame.drop(missing=encode(frame.columns[key], labels) >= 0)
         return frame
 
-    def _new_values(self, name: str, frame: ModelFrame, unseen: str) -> Array:
-        """As `_values`, with a negative code for each label with no level that `unseen` allows."""
+    def _new_values(self, name: str, frame: ModelFrame, unseen: Unseen) -> Array:
+        """As `_values`, with the codes of `Dataset.evaluate_new` for what `unseen` allows."""
         layout, labels = self.layout, frame.columns[self.factors[name].key]
-        if name not in layout.levels or unseen == "raise":
-            return self._values(name, frame, UNSEEN_ADVICE)
-        codes = encode(labels, layout.levels[name])
-        if name in layout.declared:
+        if name not in layout.levels:
+            return self._values(name, frame)
+        levels, raises = layout.levels[name], unseen.of(name) == "raise"
+        codes = encode(labels, levels)
+        if name in unseen.carried:
+            further = encode(labels, unseen.carried[name]).astype(np.intp)
+            codes = np.where(further < 0, codes, len(levels) + further)
+        if name in layout.declared and (unseen.fills_declared or not raises):
             codes = encode_declared(codes, labels, layout.declared[name])
-        if unseen == "declared" and (codes == -1).any():
-            encode_known(labels[codes == -1], layout.levels[name], name, UNSEEN_ADVICE)
+        if raises and (codes == -1).any():
+            encode_known(labels[codes == -1], levels, name, UNSEEN_ADVICE.format(name))
         return codes if name in layout.ordered else np.maximum(codes, -1)
 
-    def _values(self, name: str, frame: ModelFrame, way_out: str = "") -> Array:
-        """A factor's numbers or codes. An unseen level is an error, which offers the `way_out`."""
+    def _values(self, name: str, frame: ModelFrame) -> Array:
+        """A factor's numbers or codes. An unseen level is an error."""
         values, levels = frame.columns[self.factors[name].key], self.layout.levels.get(name)
         if levels is not None:
-            return encode_known(values, levels, name, way_out)
+            return encode_known(values, levels, name)
         if isinstance(values, Labels):
             return as_numbers(Column(values, f"the term {name!r}", None))
         return values
@@ -205,6 +214,11 @@ class FormulaDesign:
     def _as_margin(self, name: str, values: Array) -> Array:
         is_codes = name in self.layout.levels
         return values if is_codes else values.reshape(len(values), -1).astype(np.float64)
+
+
+def _or_first(codes: Array, count: int) -> Array:
+    """The first level in the place of any label that is not one of the `count` levels."""
+    return codes * ((codes >= 0) & (codes < count))
 
 
 def by_stage(expressions: list[Expression]) -> list[list[Expression]]:

@@ -45,7 +45,7 @@ def find_averages(dataset: Dataset, fit: Fit, columns: Array) -> dict[int, Avera
     @cache
     def reach(held: frozenset[str]) -> dict[int, set[str]]:
         """For each listed column, which of these margins its meaning depends on."""
-        found = defaultdict(set)
+        found: dict[int, set[str]] = defaultdict(set)
         for term in left_out:
             marks = predictor.indicators([m for m in term.margins if m.name not in held])
             for column in () if marks is None else columns[marks[columns].nonzero()[0]].tolist():

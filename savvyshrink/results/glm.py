@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod.families import links
 
+from savvyshrink.data.dataset import UnseenChoice
 from savvyshrink.errors import unknown
 from savvyshrink.families.family import Family, linear_predictor
 from savvyshrink.irls.iteration import Iteration
@@ -124,7 +125,7 @@ class ShrinkageGLMResults(RegressionResults):
         offset: Any = None,
         exposure: Any = None,
         which: str = "mean",
-        unseen: str = "raise",
+        unseen: UnseenChoice = "raise",
     ) -> Any:
         """Predict each row of `exog`, or of the training data.
 
@@ -135,9 +136,10 @@ class ShrinkageGLMResults(RegressionResults):
         offset, exposure : column name, Series or array, optional
             Read from `exog` if the model named a column. Required if it was given values.
         which : "mean" or "linear"
-        unseen : "raise", "average" or "nan"
+        unseen : "raise", "average" or "nan", or a dict of them
             What a level that the fit has not seen gives: an error, the average of the factor's
-            levels in the linear predictor, or NaN.
+            levels in the linear predictor, or NaN. A dict, such as ``{"postcode": "average"}``,
+            covers only the factors or columns that it names.
         """
         transform = np.asarray if _is_link(which) else self.model.irls_family.predict
         return self._predict(transform, exog, unseen, offset=offset, exposure=exposure)
@@ -149,7 +151,7 @@ class ShrinkageGLMResults(RegressionResults):
         offset: Any = None,
         exposure: Any = None,
         which: str = "mean",
-        unseen: str = "raise",
+        unseen: UnseenChoice = "raise",
     ) -> Prediction:
         """As `predict`, with intervals. The mean's are the linear predictor's, transformed."""
         describe = (

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from savvyshrink.data.dataset import UnseenChoice
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.results import foreign, hypotheses
 from savvyshrink.results.prediction import Prediction, describe_link, interval
@@ -40,16 +41,17 @@ class ShrinkageOLSResults(RegressionResults):
         """The p-value of `fvalue`."""
         return float(hypotheses.as_results(self._overall, self._evidence, use_f=True).pvalue)
 
-    def predict(self, exog: Any = None, unseen: str = "raise") -> Any:
+    def predict(self, exog: Any = None, unseen: UnseenChoice = "raise") -> Any:
         """Predict each row of `exog`, or of the training data. A missing value gives NaN.
 
         A level that the fit has not seen is an error. With ``unseen="average"`` it counts as the
-        average of the factor's levels, and with ``"nan"`` as missing.
+        average of the factor's levels, and with ``"nan"`` as missing. A dict, such as
+        ``{"postcode": "average"}``, covers only the factors or columns that it names.
         """
         return self._predict(np.asarray, exog, unseen)
 
     def get_prediction(
-        self, exog: Any = None, weights: Any = None, unseen: str = "raise"
+        self, exog: Any = None, weights: Any = None, unseen: UnseenChoice = "raise"
     ) -> Prediction:
         """Predict, with intervals for the mean and for an observation of the given weight.
 

@@ -204,7 +204,7 @@ def _check(at: str, method: str, is_discrete: bool) -> tuple[str, str]:
 
 
 def _dummies(predictor: Predictor) -> list[Dummies]:
-    """The factors whose main effects are listed, with a 0/1 column for each level or all but one."""
+    """The factors whose main effects are listed, and are coded by plain dummies."""
     terms = (term for term in predictor.dataset.formula_terms if not term.absorbed)
     return [Dummies.of(predictor, t) for t in terms if t.levels is not None and t.is_one_hot]
 

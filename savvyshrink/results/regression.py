@@ -1,11 +1,13 @@
 """What the results of linear models and GLMs share: measures of fit, and per-row outputs."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from savvyshrink.data.dataset import Unseen, UnseenChoice
 from savvyshrink.errors import ShrinkageWarning, warn
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.results import effects, foreign, summary
@@ -175,42 +177,44 @@ class RegressionResults(ShrinkageResults):
         evaluate: Callable[..., Array],
         exog: Any = None,
         columns: Sequence[str] | None = None,
-        unseen: str = "raise",
+        unseen: Unseen | UnseenChoice = "raise",
         **sides: Any,
     ) -> Any:
         """Evaluate new rows, or the training rows if there are none."""
         if exog is not None:
-            return self.model.dataset.evaluate_new(
-                exog, evaluate, columns, unseen=unseen, fills_declared=self._fills_declared, **sides
-            )
+            return self.model.dataset.evaluate_new(exog, evaluate, columns, unseen=unseen, **sides)
         for name, value in sides.items():
             if value is not None:
                 raise ValueError(f"{name} goes with new data. Pass the rows to predict, too.")
         return self.model.dataset.evaluate(evaluate, columns)
 
-    @property
-    def _fills_declared(self) -> bool:
-        """A prior on the levels also speaks for a Categorical's categories that have no rows."""
-        margins = (margin for term in self.model.dataset.formula_terms for margin in term.margins)
-        return self.record.recipe.method.pools and any(m.positions is not None for m in margins)
-
-    def _averaging(self, exog: Any, unseen: str) -> Averaging | None:
-        fills = unseen == "average" or (unseen == "raise" and self._fills_declared)
-        return Averaging.of(self._predictor) if fills and exog is not None else None
+    def _reading(self, exog: Any, given: UnseenChoice) -> tuple[Unseen, Averaging | None]:
+        """How to read labels that are no level, and what then fills in their rows."""
+        fit, terms = self.record, self.model.dataset.formula_terms
+        # A prior on the levels also speaks for a Categorical's categories that have no rows.
+        has_declared = any(m.positions is not None for term in terms for m in term.margins)
+        unseen = replace(
+            Unseen.read(given, terms),
+            fills_declared=fit.recipe.method.pools and has_declared,
+        )
+        fills = unseen.is_filled and exog is not None
+        return unseen, Averaging.of(self._predictor) if fills else None
 
     def _predict(
-        self, transform: Callable[[Array], Array], exog: Any, unseen: str, **sides: Any
+        self, transform: Callable[[Array], Array], exog: Any, given: UnseenChoice, **sides: Any
     ) -> Any:
-        params, averaging = self.record.params, self._averaging(exog, unseen)
+        params, (unseen, averaging) = self.record.params, self._reading(exog, given)
 
         def evaluate(block: Block, margins: Margins = _NO_MARGINS) -> Array:
             return transform(moved(block, params, averaging.moves(margins) if averaging else ()))
 
         return self._per_row(evaluate, exog, unseen=unseen, **sides)
 
-    def _prediction(self, describe: Describe, exog: Any, unseen: str, **sides: Any) -> Prediction:
+    def _prediction(
+        self, describe: Describe, exog: Any, given: UnseenChoice, **sides: Any
+    ) -> Prediction:
         params, scale, variance = self.record.params, self.scale, self._covariance.of_rows()
-        averaging = self._averaging(exog, unseen)
+        unseen, averaging = self._reading(exog, given)
         spreads = averaging and Spreads.of(self._predictor, averaging)
         for_new = self._with_prior._covariance if averaging else self._covariance
 
@@ -255,7 +259,7 @@ class RegressionResults(ShrinkageResults):
 def _has_order(factor: Margin) -> bool:
     in_time = pd.DatetimeIndex, pd.PeriodIndex, pd.TimedeltaIndex
     # Many numbers are likely to be ids, but no id is negative, as the times before an event are.
-    is_scale = _is_numbered(factor) and np.min(factor.levels) < 0
+    is_scale = _is_numbered(factor) and np.asarray(factor.levels).min() < 0
     return factor.kind == "ordered" or isinstance(factor.levels, in_time) or bool(is_scale)
 
 
