@@ -11,7 +11,7 @@ import pandas as pd
 
 from savvyshrink.data.array_matrix import ArrayMatrix, from_columns, from_values
 from savvyshrink.data.columns import Column, is_a
-from savvyshrink.data.dataset import Dataset, NewRows, Sample
+from savvyshrink.data.dataset import Dataset, NewRows, Sample, Unseen
 from savvyshrink.data.extras import Extras
 from savvyshrink.data.frame import ModelFrame, require_some_rows
 from savvyshrink.data.guard import EditGuard
@@ -77,7 +77,7 @@ class ArrayDesign:
             f"an array to match by position. It has {listing(columns)}."
         )
 
-    def apply(self, source: Source, extras: dict[Any, Column], unseen: str) -> NewRows:
+    def apply(self, source: Source, extras: dict[Any, Column], unseen: Unseen) -> NewRows:
         if UNNAMED in source.columns:
             matrix = source.columns[UNNAMED]
         else:
