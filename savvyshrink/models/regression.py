@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Protocol, Self
 
 from savvyshrink.errors import RankWarning, warn
@@ -17,6 +17,7 @@ from savvyshrink.progress import track
 from savvyshrink.results.comparison import Comparison
 from savvyshrink.results.notes import describe_collinearity
 from savvyshrink.results.record import Fit
+from savvyshrink.results.target import find_carried
 from savvyshrink.rows.threads import blas_threads_for
 
 
@@ -91,7 +92,8 @@ class RegressionModel(ShrinkageModel):
             model, fitter = self._fitter(settings, recipes)
             for recipe in track(recipes, "Comparing", progress):
                 try:
-                    outcomes[recipe.method.name] = model._results(fitter.fit(recipe))
+                    record = model._carrying(fitter.fit(recipe), target)
+                    outcomes[recipe.method.name] = model._results(record)
                 except ValueError as error:
                     outcomes[recipe.method.name] = str(error)
         return Comparison(outcomes)
@@ -102,11 +104,17 @@ class RegressionModel(ShrinkageModel):
         recipe = make_recipe(self.dataset, chosen, options, type(self).fit, **aims)
         with self._threads(blocked_factor(self.dataset, recipe)), self.dataset.reading():
             model, fitter = self._fitter(settings, [recipe])
-            return model._results(fitter.fit(recipe))
+            return model._results(model._carrying(fitter.fit(recipe), aims.get("target")))
 
     def _fitter(self, settings: Any, recipes: Sequence[Recipe]) -> tuple[Self, Fitter]:
         """The model of the rows that these settings leave, and what fits it."""
         raise NotImplementedError
+
+    def _carrying(self, record: Fit, target: Any) -> Fit:
+        """A fit that was shrunk toward earlier results takes over the levels that only they had."""
+        if record.recipe.target is None:
+            return record
+        return replace(record, carried=find_carried(target, self.dataset))
 
     def _results(self, record: Fit) -> Any:
         """Warn of whatever is wrong with a fit, and label it."""

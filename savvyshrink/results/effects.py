@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,13 @@ from savvyshrink.estimators.shrinker import reciprocal
 from savvyshrink.inference.covariance import Covariance
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.linalg.null_space import clear_of
+from savvyshrink.results.carried import Distinct, carried_part, in_order
 from savvyshrink.results.focus import Focus, label_of
 from savvyshrink.results.hypotheses import selector, where_known
 from savvyshrink.results.predictor import Predictor, less_row
 from savvyshrink.results.record import Fit
 from savvyshrink.results.standardised import joined
+from savvyshrink.terms import Term
 
 # A curve runs along its first variable, and is repeated at a few values of any other.
 CURVE_POINTS, SECTIONS = 100, 5
@@ -49,54 +51,109 @@ class Differences:
         return np.maximum(variances - 2 * cross + covariance.variances(self.origin), 0.0)
 
 
+class Grid(NamedTuple):
+    """A table's rows and their origin, as values of some margins in the terms that hold them."""
+
+    labels: pd.Index
+    terms: list[Term]
+    values: dict[str, Any]
+    origin: dict[str, Any]
+
+
 def tabulate(
     predictor: Predictor, focus: Focus, estimate: Fit, critical: float, base: Any, at: Any
 ) -> pd.DataFrame:
     """The effects with `estimate`'s errors, their unshrunk values, and each level's totals."""
-    if focus.variables:
-        index, differences = _curve(predictor, focus, base, at)
-    elif at is not None:
+    if at is not None and not focus.variables:
         raise ValueError("at= gives the points of a number's curve. Leave it out for a factor.")
-    else:
-        index, differences = _levels(predictor, focus, estimate.covariance, base)
+    grid = (
+        _curve(predictor, focus, base, at) if focus.variables else _levels(predictor, focus, base)
+    )
+    distinct, covariance = (
+        Distinct.of(predictor, focus.factors, len(grid.labels)),
+        estimate.covariance,
+    )
+    differences = _differences(predictor, focus, grid, distinct, covariance)
     effects = centres = differences.at(estimate.params)
-    errors = np.sqrt(differences.variances(estimate.covariance))
-    if estimate.covariance.exists:
-        effects = where_known(effects, differences.rows, estimate.covariance)
+    if covariance.exists:
+        effects = where_known(effects, differences.rows, covariance)
+    unshrunk = _unshrunk(predictor.fit, differences, effects)[distinct.places]
+    offsets, at_origin, doubt = carried_part(predictor, focus, grid.terms, grid.values, grid.origin)
+    effects, centres = (each[distinct.places] + offsets - at_origin for each in (effects, centres))
+    errors = np.sqrt(differences.variances(covariance)[distinct.places] + doubt)
     columns = {
         "effect": effects,
         "std_err": errors,
         "lower": centres - critical * errors,
         "upper": centres + critical * errors,
-        "unshrunk": _unshrunk(predictor.fit, differences, effects),
+        "unshrunk": np.where(distinct.is_own, unshrunk - at_origin, np.nan),
     }
     if not focus.variables:
-        totals = predictor.level_totals(focus.factors)
-        information = totals.pop("information")
-        information = _slope_information(predictor, focus) if focus.slope else information
-        credibility = _credibility(predictor, focus, information, differences)
-        columns |= {"nobs": totals.pop("nobs"), "credibility": credibility, **totals}
-        if predictor.fit.at_average:
-            expected = predictor.fit.at_average()[joined(focus.factors)]
-            columns["expected_at_average"] = np.where(np.isnan(effects), np.nan, expected)
-    unit = focus.slope and f"per unit of {focus.slope.name}"
-    return pd.DataFrame(columns, index).rename_axis(columns=unit)
+        columns |= _totals(predictor, focus, differences, distinct, effects)
+    table = pd.DataFrame(columns, grid.labels)
+    for factor in filter(predictor.n_carried, focus.factors):
+        level = label_of(factor) if table.index.nlevels > 1 else None
+        table = table.reindex(in_order(predictor, factor).rename(label_of(factor)), level=level)
+    return table.rename_axis(columns=focus.slope and f"per unit of {focus.slope.name}")
 
 
-def _levels(
-    predictor: Predictor, focus: Focus, covariance: Covariance, base: Any
-) -> tuple[pd.Index, Differences]:
-    index = _product({label_of(m): m.levels for m in focus.factors})
-    rows = predictor.level_rows(focus.factors, focus.slope)
-    if base is not None:
-        return index, Differences(rows, rows[[_position(index, base)]])
-    anchor = predictor.heaviest(focus.factors)
+def _differences(
+    predictor: Predictor, focus: Focus, grid: Grid, distinct: Distinct, covariance: Covariance
+) -> Differences:
+    """Of the distinct rows."""
+    rows = predictor.rows(grid.terms, {name: v[distinct.first] for name, v in grid.values.items()})
+    if focus.variables:
+        return Differences(rows, predictor.rows(grid.terms, grid.origin))
+    own = distinct.places[distinct.is_own]
+    anchor = own[predictor.heaviest(focus.factors)]
+    if all(factor.name in grid.origin for factor in focus.factors):
+        # The origin is a base. If that is carried, its row is an average too.
+        is_carried = any(grid.origin[m.name][:, m.size :].nnz for m in focus.factors)
+        return Differences(
+            rows, predictor.rows(grid.terms, grid.origin), anchor if is_carried else None
+        )
     # A level whose estimate is infinite or arbitrary would pass that on to the average.
     known = covariance.determined(less_row(rows, rows[[anchor]])) | (not covariance.exists)
-    return index, Differences(rows, (known / max(known.sum(), 1) @ rows)[None], anchor)
+    weights = np.bincount(distinct.places) * known
+    return Differences(rows, (weights / max(weights.sum(), 1) @ rows)[None], anchor)
 
 
-def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> tuple[pd.Index, Differences]:
+def _totals(
+    predictor: Predictor, focus: Focus, differences: Differences, distinct: Distinct, effects: Array
+) -> dict[str, Array]:
+    """The columns that only levels have. A carried level has no rows, so all of its are zero."""
+    totals = {name: distinct.spread(v) for name, v in predictor.level_totals(focus.factors).items()}
+    information = totals.pop("information")
+    if focus.slope:
+        information = distinct.spread(_slope_information(predictor, focus))
+    credibility = _credibility(predictor, focus, information[distinct.first], differences)
+    credibility = np.where(distinct.is_own, credibility[distinct.places], 0.0)
+    if predictor.fit.at_average:
+        expected = distinct.spread(predictor.fit.at_average()[joined(focus.factors)])
+        totals["expected_at_average"] = np.where(np.isnan(effects), np.nan, expected)
+    return {"nobs": totals.pop("nobs"), "credibility": credibility, **totals}
+
+
+def _levels(predictor: Predictor, focus: Focus, base: Any) -> Grid:
+    axes = {label_of(m): predictor.all_levels(m) for m in focus.factors}
+    index, sizes = _product(axes), [m.size + predictor.n_carried(m) for m in focus.factors]
+    codes = np.indices(sizes).reshape(len(sizes), -1)
+    values: dict[str, Any] = {
+        m.name: selector(each, size)
+        for m, each, size in zip(focus.factors, codes, sizes, strict=True)
+    }
+    terms, origin = predictor.terms_with([focus.slope.name] if focus.slope else values), {}
+    if focus.slope:
+        values[focus.slope.name], origin[focus.slope.name] = (
+            np.ones((len(index), 1)),
+            np.ones((1, 1)),
+        )
+    if base is not None:
+        origin = {name: each[[_position(index, base)]] for name, each in values.items()}
+    return Grid(index, terms, values, origin)
+
+
+def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> Grid:
     def grid(variable: Any, spaced: Callable[[float, float], Array]) -> Array:
         for term in predictor.dataset.terms:
             if term.levels is not None and term.variables == (variable,):
@@ -105,7 +162,7 @@ def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> tuple[pd.I
         return np.unique(spaced(low, high))
 
     first, *others = focus.variables
-    axes: dict[Any, Any] = {label_of(m): m.levels for m in focus.factors}
+    axes: dict[Any, Any] = {label_of(m): predictor.all_levels(m) for m in focus.factors}
     axes |= {variable: grid(variable, _sections) for variable in others}
     along = partial(np.linspace, num=CURVE_POINTS)
     axes[first] = grid(first, along) if at is None else np.atleast_1d(at).astype(float)
@@ -114,23 +171,23 @@ def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> tuple[pd.I
     moving = [m for m in predictor.margins.values() if set(m.reads) & set(focus.variables)]
     terms = predictor.terms_moved_by(m.name for m in (*moving, *focus.factors))
 
-    def rows(points: pd.DataFrame) -> sparse.csr_array:
+    def values_at(points: pd.DataFrame) -> dict[str, Any]:
         values = {m.name: predictor.values(m, points[list(focus.variables)]) for m in moving}
         for factor in focus.factors:
-            levels, labels = _product({label_of(factor): factor.levels}), points[label_of(factor)]
+            levels, labels = axes[label_of(factor)], points[label_of(factor)]
             codes = levels.get_indexer(labels)
             for label in labels[codes < 0]:
                 raise _no_such_base(levels, label)
-            values[factor.name] = selector(codes, factor.size)
-        return predictor.rows(terms, values)
+            values[factor.name] = selector(codes, len(levels))
+        return values
 
     if base is None:
-        origin = predictor.rows(terms, {})
+        origin = {}
     elif len(point := base if isinstance(base, tuple) else (base,)) == len(axes):
-        origin = rows(pd.DataFrame([point], columns=index.names))
+        origin = values_at(pd.DataFrame([point], columns=index.names))
     else:
         raise ValueError(f"base needs one value for each of {list(axes)}, not {base!r}.")
-    return index, Differences(rows(index.to_frame(index=False)), origin)
+    return Grid(index, terms, values_at(index.to_frame(index=False)), origin)
 
 
 def _sections(low: float, high: float) -> Array:

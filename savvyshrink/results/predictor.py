@@ -14,7 +14,7 @@ from scipy import sparse
 from savvyshrink.data import Dataset
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.results.hypotheses import selector
-from savvyshrink.results.record import Fit
+from savvyshrink.results.record import Carried, Fit
 from savvyshrink.results.totals import TOTALS
 from savvyshrink.terms import Margin, Term
 
@@ -63,6 +63,9 @@ class Predictor:
 
     Any other margin is held at its average: equal weights over a factor's levels, or a number's
     training mean. So nothing here depends on how a factor is coded.
+
+    A level that is `Carried` over from a target has no column. Its row is the average of the
+    factor's own levels, and its `offsets` keep it as far from that as it was in the target.
     """
 
     dataset: Dataset
@@ -87,6 +90,7 @@ class Predictor:
         """These terms' part of the design, given one row or n rows of values for some margins."""
         height = max((each.shape[0] for each in values.values()), default=1)
         total = sparse.csr_array((height, self.dataset.width))
+        values = {name: self._without_carried(self.margins[name], v) for name, v in values.items()}
         for absorbed in (m for term in terms for m in term.margins if m.fixes):
             values = {**self._tied(absorbed, values, height), **values}
         for term in terms:
@@ -173,10 +177,7 @@ class Predictor:
         self, factors: Sequence[Margin], slope: Margin | None = None
     ) -> sparse.csr_array:
         """A row for each combination of levels, or with `slope` for its change along a number."""
-        codes = np.indices([m.size for m in factors]).reshape(len(factors), -1)
-        values: dict[str, Any] = {
-            m.name: selector(each, m.size) for m, each in zip(factors, codes, strict=True)
-        }
+        values: dict[str, Any] = _cells(factors[::-1])
         if slope is None:
             return self.rows(self.terms_moved_by(values), values)
         return self.rows(self.terms_with([slope.name]), values | {slope.name: np.ones((1, 1))})
@@ -192,6 +193,35 @@ class Predictor:
         rows = self.level_rows([factor])
         known = self.fit.covariance.determined(less_row(rows, rows[[self.heaviest([factor])]]))
         return known / known.sum()
+
+    def all_levels(self, factor: Margin) -> pd.Index:
+        """A factor's own levels, and then those that are carried."""
+        assert factor.levels is not None
+        carried = self.carried.levels.get(factor.name)
+        return factor.levels if carried is None else factor.levels.append(carried)
+
+    def all_weights(self, factor: Margin) -> Array:
+        """`level_weights` for those, which together are the known levels."""
+        known = np.append(self.level_weights(factor) > 0, np.ones(self.n_carried(factor)))
+        return known / known.sum()
+
+    def n_carried(self, margin: Margin) -> int:
+        return len(self.carried.levels.get(margin.name, ()))
+
+    @property
+    def carried(self) -> Carried:
+        return self.fit.carried or Carried({}, {})
+
+    def cells(self, term: Term) -> Array:
+        """A term's value in each cell, carried ones included, with an axis for each margin."""
+        own = by_margin(term, term.coding @ self.fit.params[term.columns])
+        return self._with_carried(term, own) + self.offsets(term)
+
+    def offsets(self, term: Term) -> Array:
+        """What each of those cells has beyond its row of the design."""
+        if (aims := self.carried.cells.get(term.name)) is None:
+            return np.zeros([m.size + self.n_carried(m) for m in term.margins])
+        return aims - self._with_carried(term, aims[own_cells(term)])
 
     def prior_spread(self, term: Term) -> float | None:
         """The standard deviation of a level's effect under the prior, if the term has one."""
@@ -219,6 +249,22 @@ class Predictor:
         weights = sparse.diags_array(1 / agree.sum(axis=1)) @ agree
         return {name: weights @ each for name, each in fixed.items()}
 
+    def _with_carried(self, term: Term, cells: Array) -> Array:
+        """Values for a term's own cells, followed by their average for each carried level."""
+        for axis, margin in enumerate(term.margins):
+            if count := self.n_carried(margin):
+                average = np.average(cells, axis, self.level_weights(margin), keepdims=True)
+                cells = np.concatenate([cells, average.repeat(count, axis)], axis)
+        return cells
+
+    def _without_carried(self, margin: Margin, values: Any) -> Any:
+        """The transpose, for values of a factor that go on to its carried levels."""
+        if values.shape[1] == margin.size:
+            return values
+        values = sparse.csr_array(values)
+        shares = sparse.csr_array(values[:, margin.size :].sum(axis=1)[:, None])
+        return values[:, : margin.size] + shares @ sparse.csr_array([self.level_weights(margin)])
+
     @cached_property
     def _totals(self) -> Array:
         fit, gram = self.fit, self.fit.covariance.gram
@@ -238,6 +284,11 @@ def numbers_of(term: Term) -> list[Margin]:
 def by_margin(term: Term, cells: Array) -> Array:
     """Values for a term's cells, with the first axis unfolded into one for each margin."""
     return cells.reshape([*(m.size for m in term.margins), *cells.shape[1:]], order="F")
+
+
+def own_cells(term: Term) -> tuple[slice, ...]:
+    """Where the cells with no carried level stand on those axes."""
+    return tuple(slice(margin.size) for margin in term.margins)
 
 
 def term_rows(term: Term, values: Mapping[str, Any], shape: tuple[int, int]) -> sparse.csr_array:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
+import pandas as pd
+
 from savvyshrink.estimators.recipe import Recipe
 from savvyshrink.inference.cov_types import CovType
 from savvyshrink.inference.covariance import Covariance
@@ -37,6 +39,23 @@ class Goodness:
 
 
 @dataclass(frozen=True)
+class Carried:
+    """The levels of a target's fit that had no rows in this one, and so have no column.
+
+    Attributes
+    ----------
+    levels : mapping of Index
+        Their labels, by factor.
+    cells : mapping of ndarray
+        By name, the target's value in each cell of the terms that hold such a factor. There is an
+        axis for each margin, on which these levels follow the factor's own.
+    """
+
+    levels: Mapping[str, pd.Index]
+    cells: Mapping[str, Array]
+
+
+@dataclass(frozen=True)
 class Fit:
     """One fit. What costs more than the fit itself is a cached function, called when wanted.
 
@@ -61,6 +80,7 @@ class Fit:
         In a GLM, each level's expected total without its own effect, by the names of its factors.
     unshrunk, posterior : callable, optional
     iteration : Iteration, optional
+    carried : Carried, optional
     """
 
     recipe: Recipe
@@ -81,6 +101,7 @@ class Fit:
     unshrunk: "Callable[[], Fit] | None" = None
     posterior: Callable[[], Covariance] | None = None
     iteration: Iteration | None = None
+    carried: Carried | None = None
 
     @property
     def tuning(self) -> Mapping[str, Any]:

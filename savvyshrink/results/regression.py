@@ -196,6 +196,7 @@ class RegressionResults(ShrinkageResults):
         unseen = replace(
             Unseen.read(given, terms),
             fills_declared=fit.recipe.method.pools and has_declared,
+            carried=self._predictor.carried.levels,
         )
         fills = unseen.is_filled and exog is not None
         return unseen, Averaging.of(self._predictor) if fills else None

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +15,8 @@ from savvyshrink.formula.design import FormulaDesign
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.lookup import per_column
 from savvyshrink.results.base import ShrinkageResults
-from savvyshrink.results.predictor import Predictor, by_margin
+from savvyshrink.results.predictor import Predictor
+from savvyshrink.results.record import Carried
 from savvyshrink.terms import Margin, Term
 
 # Points at which an old curve is matched, and the misfit that counts as rounding.
@@ -57,40 +59,105 @@ def carry_over(old: Predictor, dataset: Dataset) -> Array:
     Terms are matched by their variables, and levels by their labels. A new level gets the old
     levels' average, and a variable that has gone is held at its average.
     """
-    margins = {margin.name: margin for term in dataset.terms for margin in term.margins}
-    parts = {name: _parts(old, margin, dataset, margins) for name, margin in old.margins.items()}
-    if parts and all(new is None for each in parts.values() for new, _ in each):
+    matches = _matches(old, dataset)
+    if old.margins and not matches:
         raise ValueError("The results in target share no variable with this model.")
-    target = np.zeros(dataset.width)
+    for margin, new in matches.items():
+        if new.levels is not None and (positions(old.all_levels(margin), new.levels) < 0).all():
+            warn(
+                f"The results in target have none of the levels of {new.name}, so all are taken as "
+                f"new. Theirs are {listing(old.all_levels(margin).tolist())}.",
+                ShrinkageWarning,
+            )
+    aims = _aims(old, dataset, {}).items()
+    return sum(
+        (t.indicators @ cells.ravel(order="F") for t, cells in aims), np.zeros(dataset.width)
+    )
+
+
+def find_carried(target: Any, dataset: Dataset) -> Carried | None:
+    """The levels of earlier results that have no rows here, if there are any, with their values."""
+    if not (
+        isinstance(target, ShrinkageResults) and target.model.dataset.formula and dataset.formula
+    ):
+        return None
+    old = Predictor(target.model.dataset, target.record)
+    pairs = (
+        (margin, new) for margin, new in _matches(old, dataset).items() if new.levels is not None
+    )
+    lost = {
+        new.name: labels for margin, new in pairs if len(labels := _lost(old, margin, dataset, new))
+    }
+    if not lost:
+        return None
+    aims = _aims(old, dataset, lost).items()
+    return Carried(
+        lost, {t.name: cells for t, cells in aims if any(m.name in lost for m in t.margins)}
+    )
+
+
+def _matches(old: Predictor, dataset: Dataset) -> dict[Margin, Margin]:
+    """For each old margin, the new one of its kind that reads the same variables, if any does."""
+    margins, matches = {m.name: m for term in dataset.terms for m in term.margins}.values(), {}
+    for margin in old.margins.values():
+        alike = [
+            each
+            for each in margins
+            if (each.levels is None) == (margin.levels is None)
+            and set(each.reads) == set(margin.reads)
+        ]
+        if alike:
+            matches[margin] = max(alike, key=lambda each: (each.name == margin.name, each.size))
+    return matches
+
+
+def _lost(old: Predictor, margin: Margin, dataset: Dataset, new: Margin) -> pd.Index:
+    """The old levels with an estimate and no row now. None are, if the labels are all different."""
+    design, labels = dataset.design, old.all_levels(margin)
+    assert isinstance(design, FormulaDesign)
+    assert new.levels is not None
+    is_lost = positions(new.levels, labels) < 0
+    if is_lost.all() or not is_lost.any():
+        return labels[:0]
+    for dropped in design.singletons, design.separated:
+        if new.name in dropped:
+            is_lost &= positions(dropped[new.name], labels) < 0
+    labels = labels[is_lost & (old.all_weights(margin) > 0)]
+    # Ids may have been text one year and numbers the next, and are to be listed with this year's.
+    if new.levels.inferred_type == "string":
+        return labels.astype(str)
+    with suppress(ValueError):
+        return labels.astype(new.levels.dtype) if labels.inferred_type == "string" else labels
+    return labels
+
+
+def _aims(old: Predictor, dataset: Dataset, lost: Mapping[str, pd.Index]) -> dict[Term, Array]:
+    """The old predictor, as values in the cells of new terms that have the `lost` levels too."""
+    matches, aims = _matches(old, dataset), dict[Term, Array]()
+    parts = {m.name: _parts(old, m, dataset, matches.get(m), lost) for m in old.margins.values()}
     for term in old.dataset.terms:
-        cells = by_margin(term, term.coding @ old.fit.params[term.columns])
+        cells = old.cells(term)
         for choice in itertools.product(*(parts[margin.name] for margin in term.margins)):
             for home, values in _place(cells, choice, dataset):
-                target += home.indicators @ values.ravel(order="F")
-    return target
+                shape = [m.size + len(lost.get(m.name, ())) for m in home.margins]
+                aims[home] = aims.get(home, np.zeros(shape)) + values
+    return aims
 
 
 def _parts(
-    old: Predictor, margin: Margin, dataset: Dataset, margins: Mapping[str, Margin]
+    old: Predictor,
+    margin: Margin,
+    dataset: Dataset,
+    new: Margin | None,
+    lost: Mapping[str, pd.Index],
 ) -> list[Part]:
     """An old margin as a sum of parts in the new design."""
-    alike = [
-        each
-        for each in margins.values()
-        if (each.levels is None) == (margin.levels is None) and set(each.reads) == set(margin.reads)
-    ]
-    new = max(alike, key=lambda each: (each.name == margin.name, each.size), default=None)
     if margin.levels is not None:
-        weights = old.level_weights(margin)
-        if new is None:
+        weights = old.all_weights(margin)
+        if new is None or new.levels is None:
             return [(None, lambda v: v @ weights[:, None])]
-        at = positions(margin.levels, new.levels)
-        if (at < 0).all():
-            warn(
-                f"The results in target have none of the levels of {new.name}, so all are taken as "
-                f"new. Theirs are {listing(margin.levels.tolist())}.",
-                ShrinkageWarning,
-            )
+        wanted = [new.levels, lost[new.name]] if new.name in lost else [new.levels]
+        at = np.concatenate([positions(old.all_levels(margin), labels) for labels in wanted])
         is_known = (at >= 0) & (weights[at] > 0)
         return [(new, lambda v: np.where(is_known, v[..., at], v @ weights[:, None]))]
     if new is None:
@@ -145,7 +212,7 @@ def _spans(basis: Array, columns: Array) -> bool:
 
 
 def _place(cells: Array, parts: Sequence[Part], dataset: Dataset) -> Iterator[tuple[Term, Array]]:
-    """The new term that holds the most of these parts, if any can, with its cells' values."""
+    """The new term that holds the most of these parts, if any can, and values to broadcast."""
     for axis, (_, convert) in enumerate(parts):
         cells = np.moveaxis(convert(np.moveaxis(cells, axis, -1)), -1, axis)
     names = [margin and margin.name for margin, _ in parts]
@@ -163,12 +230,12 @@ def _place(cells: Array, parts: Sequence[Part], dataset: Dataset) -> Iterator[tu
     own = [margin.name for margin in home.margins]
     for axis, (margin, _) in reversed(list(enumerate(parts))):
         if margin is None or margin.name not in own:
-            cells = np.moveaxis(cells, axis, -1) @ _average(margin, dataset)
+            weights = _average(margin, dataset)
+            cells = np.moveaxis(cells, axis, -1)[..., : len(weights)] @ weights
     held = [name for name in names if name in own]
     cells = cells.reshape(cells.shape + (1,) * (len(own) - len(held)))
     order = [*held, *(name for name in own if name not in held)]
-    cells = cells.transpose([order.index(name) for name in own])
-    yield home, np.broadcast_to(cells, [margin.size for margin in home.margins])
+    yield home, cells.transpose([order.index(name) for name in own])
 
 
 def _average(margin: Margin | None, dataset: Dataset) -> Array:

@@ -1,4 +1,4 @@
-"""Predicting rows with a level that the fit has not seen, as the average of those it has."""
+"""Predicting rows with a level that has no column, from the average of those that have one."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from savvyshrink.terms import Term
 # The most entries of a dense product with the covariance that are held at a time.
 MOST_CELLS = 2**22
 
-# Each margin's values in a block: numbers, or a factor's codes, negative for an unseen level.
+# Each margin's values in a block: numbers, or a factor's codes as `Dataset.evaluate_new` has them.
 Margins: TypeAlias = Mapping[str, Array]
 
 
@@ -33,12 +33,18 @@ Margins: TypeAlias = Mapping[str, Array]
 class Move:
     """What takes some rows from the level that they were read as to the average: ``loads @ steps``.
 
-    Each step has an entry for every level, so the product is never written out.
+    Each step has an entry for every level, so the product is never written out. The `offsets` are
+    what carried levels add to the rows' linear predictor.
     """
 
     rows: Array
     loads: sparse.csr_array
     steps: sparse.csr_array
+    offsets: Array | float
+
+    def times(self, params: Array) -> Array:
+        """The change in the rows' products with `params`."""
+        return self.loads @ (self.steps @ params)
 
     def variances(self, x: BlockMatrix, covariance: Covariance) -> Array:
         """The variance of each moved row of the block `x`."""
@@ -60,37 +66,59 @@ class Averaging:
     positions : dict
         For each factor, its `Margin.positions`.
     width : int
+    offsets : dict
+        The `Predictor.offsets` of each term that has any, by its name.
     """
 
     terms: Sequence[Term]
     weights: Mapping[str, Array]
     positions: Mapping[str, Any]
     width: int
+    offsets: Mapping[str, Array]
 
     @classmethod
     def of(cls, predictor: Predictor) -> "Averaging":
         factors = [margin for margin in predictor.margins.values() if margin.levels is not None]
         weights = {factor.name: predictor.level_weights(factor) for factor in factors}
         positions = {factor.name: factor.positions for factor in factors}
-        return cls(predictor.terms_with(weights), weights, positions, predictor.dataset.width)
+        terms = predictor.terms_with(weights)
+        offsets = {t.name: predictor.offsets(t) for t in terms if t.name in predictor.carried.cells}
+        return cls(terms, weights, positions, predictor.dataset.width, offsets)
 
     def moves(self, margins: Margins) -> Iterator[Move]:
         """One for each set of unseen levels that come together."""
-        factors = [name for name in self.weights if (margins[name] < 0).any()]
+        # 0 for a level with a column, 1 for a carried one, and for any other its negative code.
+        kinds = {f: np.minimum(margins[f], margins[f] >= len(w)) for f, w in self.weights.items()}
+        factors = [name for name, kind in kinds.items() if kind.any()]
         if not factors:
             return
-        codes = np.column_stack([np.minimum(margins[name], 0) for name in factors])
+        codes = np.column_stack([kinds[name] for name in factors])
         for pattern in np.unique(codes[codes.any(axis=1)], axis=0):
             rows = np.flatnonzero((codes == pattern).all(axis=1))
             new = {f: self._stand_in(f, c) for f, c in zip(factors, pattern, strict=True) if c}
             values = {name: each[rows] for name, each in margins.items()}
             terms = [t for t in self.terms if any(m.name in new for m in t.margins)]
             loads, steps = zip(*(self._term_move(t, new, values) for t in terms), strict=True)
-            yield Move(rows, sparse.hstack(loads, "csr"), sparse.vstack(steps, "csr"))
+            offsets = sum(self._offsets(t, values) for t in terms if t.name in self.offsets)
+            yield Move(rows, sparse.hstack(loads, "csr"), sparse.vstack(steps, "csr"), offsets)
+
+    def _offsets(self, term: Term, values: Margins) -> Array:
+        """One term's, for rows that have the same unseen levels."""
+        offsets, given = self.offsets[term.name], list[Any]()
+        for axis, margin in reversed(list(enumerate(term.margins))):
+            own, size = values[margin.name], offsets.shape[axis]
+            if margin.levels is None or own[0] >= 0:
+                given.insert(0, own if margin.levels is None else selector(own, size))
+                continue
+            weights = self._stand_in(margin.name, own[0])
+            # The average of the known levels counts each carried one as it does any other.
+            carried = np.full(size - margin.size, weights.max() * (own[0] == -1))
+            offsets = np.average(offsets, axis, np.append(weights, carried))
+        return cell_values(given, len(own)) @ np.ravel(offsets, order="F")
 
     def _stand_in(self, factor: str, code: int) -> Array:
         """The weights of the average, or for an ordered category those of its two neighbours."""
-        if code == -1:
+        if abs(code) == 1:
             return self.weights[factor]
         known = np.flatnonzero(self.weights[factor])
         rank = np.interp(-2 - code, self.positions[factor][known], np.arange(len(known)))
@@ -139,7 +167,8 @@ class Spreads:
         """What the unseen levels of each row add to its variance."""
         total: Any = 0.0
         for term, variance in self.variances:
-            share = np.any([margins[factor.name] < 0 for factor in factors_of(term)], axis=0)
+            codes = [(margins[factor.name], factor.size) for factor in factors_of(term)]
+            share = np.any([(each < 0) | (each >= size) for each, size in codes], axis=0)
             for number in numbers_of(term):
                 share = share * np.square(margins[number.name] - self.means[number.name]).sum(
                     axis=1
@@ -152,7 +181,7 @@ def moved(block: Block, params: Array, moves: Iterable[Move]) -> Array:
     """The linear predictor of a block's rows, after these moves."""
     eta = linear_predictor(block, params)
     for move in moves:
-        eta[move.rows] += move.loads @ (move.steps @ params)
+        eta[move.rows] += move.times(params) + move.offsets
     return eta
 
 

@@ -10,7 +10,7 @@ from savvyshrink.irls.iteration import Iteration, LikelihoodRatios
 from savvyshrink.linalg.blocked import BlockedGram
 from savvyshrink.linalg.gram import Gram
 from savvyshrink.linalg.low_rank import DiagonalPlusLowRank
-from savvyshrink.results.record import Fit, Goodness
+from savvyshrink.results.record import Carried, Fit, Goodness
 from savvyshrink.storage.codecs import (
     MATRIX,
     PLAIN,
@@ -22,6 +22,7 @@ from savvyshrink.storage.codecs import (
     one_of,
     record,
 )
+from savvyshrink.storage.data_schema import LEVELS
 
 METHOD_BY_NAME = {method.name: method for method in (OLS, ML, FIRTH, *METHODS)}
 
@@ -93,6 +94,7 @@ ITERATION = record(
     alpha="alpha",
     likelihood_ratios=("likelihood_ratios", deferred(LIKELIHOOD_RATIOS)),
 )
+CARRIED = record(Carried, levels=("levels", LEVELS), cells=("cells", named()))
 
 FIT: Codec = record(
     Fit,
@@ -113,5 +115,6 @@ FIT: Codec = record(
     totals=("totals", deferred(PLAIN)),
     at_average=("expected_at_average", deferred(named())),
     iteration=("iteration", ITERATION),
+    carried=("carried", CARRIED),
     unshrunk=("unshrunk", deferred(Codec(lambda fit: FIT.write(fit), lambda tree: FIT.read(tree)))),
 )
