@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,7 +18,7 @@ from savvyshrink.data.partitions import InMemory, Parts, open_parts
 from savvyshrink.data.source import Source, is_pandas, is_partitioned, is_table
 from savvyshrink.errors import unknown
 from savvyshrink.linalg.matrices import Array
-from savvyshrink.rows.table import Matrix, Rows, Table
+from savvyshrink.rows.table import Block, Matrix, Rows, Table
 from savvyshrink.terms import Term
 
 UNSEEN = ("raise", "average", "nan")
@@ -278,6 +278,7 @@ class Dataset:
         exposure: Any = None,
         weights: Any = None,
         unseen: Unseen | UnseenChoice = "raise",
+        check: Callable[[Iterable[Any]], None] | None = None,
     ) -> Any:
         """As `evaluate`, for each row of `new`, with NaN where an input is missing.
 
@@ -286,6 +287,8 @@ class Dataset:
         margin's values in the block, as from `margin_values`. The code of such a label is -1, or
         -2 - p for the category at place p of an ordered Categorical. Carried labels are numbered
         on from the levels.
+
+        `check` is given all the blocks of each part, paired with those values.
         """
         reading = unseen if isinstance(unseen, Unseen) else Unseen.read(unseen, self.formula_terms)
         design, labelled = self.design, is_table(new) or is_pandas(new) or is_partitioned(new)
@@ -298,12 +301,10 @@ class Dataset:
             frame, x, margins = design.apply(source, extras.read(source), reading)
             weights, offset = frame.columns.get(Extra.WEIGHTS), total_offset(frame.columns)
             table = None if x is None else Table(x, np.zeros(len(frame)), weights, offset=offset)
+            if table is not None and check:
+                check(_blocks(table, margins))
             if table is not None and reading.is_filled:
-                blocks = (
-                    (table.block(at), {k: v[at] for k, v in margins.items()})
-                    for at in table.slices()
-                )
-                values = np.concatenate([fn(*each) for each in blocks])
+                values = np.concatenate([fn(*each) for each in _blocks(table, margins)])
             else:
                 values = Sample(frame, table).evaluate(fn, columns)
             values = frame.source.spread(values)
@@ -322,6 +323,10 @@ class Dataset:
                 "summary statistics, or stored without its data. Fit it to the rows."
             )
         return self.samples
+
+
+def _blocks(table: Table, margins: dict[str, Array]) -> Iterable[tuple[Block, dict[str, Array]]]:
+    return ((table.block(at), {k: v[at] for k, v in margins.items()}) for at in table.slices())
 
 
 def _label(values: Array, index: pd.Index | None, columns: Sequence[str] | None) -> Any:

@@ -1,6 +1,6 @@
 """What the results of linear models and GLMs share: measures of fit, and per-row outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from savvyshrink.errors import ShrinkageWarning, warn
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.results import effects, foreign, summary
 from savvyshrink.results.base import ShrinkageResults
+from savvyshrink.results.collinearity import Dependencies
 from savvyshrink.results.focus import find_focus
 from savvyshrink.results.prediction import COLUMNS, Describe, Prediction, lacks_errors
 from savvyshrink.results.predictor import Predictor
@@ -177,19 +178,21 @@ class RegressionResults(ShrinkageResults):
         evaluate: Callable[..., Array],
         exog: Any = None,
         columns: Sequence[str] | None = None,
-        unseen: Unseen | UnseenChoice = "raise",
+        reading: Mapping[str, Any] | None = None,
         **sides: Any,
     ) -> Any:
         """Evaluate new rows, or the training rows if there are none."""
         if exog is not None:
-            return self.model.dataset.evaluate_new(exog, evaluate, columns, unseen=unseen, **sides)
+            return self.model.dataset.evaluate_new(
+                exog, evaluate, columns, **(reading or {}), **sides
+            )
         for name, value in sides.items():
             if value is not None:
                 raise ValueError(f"{name} goes with new data. Pass the rows to predict, too.")
         return self.model.dataset.evaluate(evaluate, columns)
 
-    def _reading(self, exog: Any, given: UnseenChoice) -> tuple[Unseen, Averaging | None]:
-        """How to read labels that are no level, and what then fills in their rows."""
+    def _reading(self, exog: Any, given: UnseenChoice) -> tuple[dict[str, Any], Averaging | None]:
+        """The options with which to read new rows, and what fills in levels that have no column."""
         fit, terms = self.record, self.model.dataset.formula_terms
         # A prior on the levels also speaks for a Categorical's categories that have no rows.
         has_declared = any(m.positions is not None for term in terms for m in term.margins)
@@ -198,24 +201,27 @@ class RegressionResults(ShrinkageResults):
             fills_declared=fit.recipe.method.pools and has_declared,
             carried=self._predictor.carried.levels,
         )
-        fills = unseen.is_filled and exog is not None
-        return unseen, Averaging.of(self._predictor) if fills else None
+        if exog is None:
+            return {}, None
+        averaging = Averaging.of(self._predictor) if unseen.is_filled else None
+        dependencies = Dependencies.of(self.model.dataset, fit, averaging)
+        return {"unseen": unseen, "check": dependencies and dependencies.check}, averaging
 
     def _predict(
         self, transform: Callable[[Array], Array], exog: Any, given: UnseenChoice, **sides: Any
     ) -> Any:
-        params, (unseen, averaging) = self.record.params, self._reading(exog, given)
+        params, (reading, averaging) = self.record.params, self._reading(exog, given)
 
         def evaluate(block: Block, margins: Margins = _NO_MARGINS) -> Array:
             return transform(moved(block, params, averaging.moves(margins) if averaging else ()))
 
-        return self._per_row(evaluate, exog, unseen=unseen, **sides)
+        return self._per_row(evaluate, exog, None, reading, **sides)
 
     def _prediction(
         self, describe: Describe, exog: Any, given: UnseenChoice, **sides: Any
     ) -> Prediction:
         params, scale, variance = self.record.params, self.scale, self._covariance.of_rows()
-        unseen, averaging = self._reading(exog, given)
+        reading, averaging = self._reading(exog, given)
         spreads = averaging and Spreads.of(self._predictor, averaging)
         for_new = self._with_prior._covariance if averaging else self._covariance
 
@@ -228,7 +234,7 @@ class RegressionResults(ShrinkageResults):
             noise = scale / (np.ones(len(block.y)) if block.weights is None else block.weights)
             return np.column_stack([moved(block, params, moves), variances, noise])
 
-        rows = self._per_row(evaluate, exog, COLUMNS, unseen, **sides)
+        rows = self._per_row(evaluate, exog, COLUMNS, reading, **sides)
         is_blind = self._covariance.meat and self._covariance.blind is not None
         if is_blind and self.record.posterior and not self.is_posterior and lacks_errors(rows):
             warn(
