@@ -85,5 +85,9 @@ def _unsettled(dataset: Dataset, fit: Fit) -> sparse.csr_array:
         columns = np.flatnonzero(is_open)
         null = selector(columns, gram.size).T @ gram.select(columns).null_space
     # An absorbed level has rows. If it seems to have none, iteration took it as a reference.
-    is_reference = ((null != 0).sum(axis=0) == 1) & (abs(null[shown:]).sum(axis=0) > 0)
-    return sparse.csr_array(null)[:, np.flatnonzero(~is_reference)]
+    is_real = ((null != 0).sum(axis=0) > 1) | (abs(null[shown:]).sum(axis=0) == 0)
+    if fit.covariance.unbounded is not None and fit.totals:
+        # Separated rows can lose all their weight, and what only they break then passes for one.
+        sums = fit.totals()[:, 0]
+        is_real &= abs(sums @ null) <= CLEAR * (abs(sums) @ abs(null))
+    return sparse.csr_array(null)[:, np.flatnonzero(is_real)]

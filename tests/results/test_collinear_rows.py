@@ -1,6 +1,7 @@
 """Predictions for rows outside the span of the training rows. Any unexpected warning fails."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -115,3 +116,14 @@ def test_a_fit_of_full_rank_checks_nothing(monkeypatch):
     res = ss.ShrinkageOLS.from_formula("y ~ x1 + g", DF).fit()
     monkeypatch.delattr(Gram, "null_space")
     res.predict(DF)
+
+
+@pytest.mark.filterwarnings("ignore::savvyshrink.ShrinkageWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_separated_training_rows_are_not_warned_of(seed):
+    data = survey(120, seed).assign(firm=np.random.default_rng(seed).integers(0, 200, 120))
+    data["count"] //= 5
+    formula = "count ~ 0 + te(cr(x1, df=4), cr(x2, df=3)) + C(firm)"
+    res = ss.ShrinkageGLM.from_formula(formula, data, family="poisson").fit("ML")
+    with warnings.catch_warnings(action="error"):
+        res.predict(data, which="linear")
