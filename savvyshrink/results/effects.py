@@ -93,7 +93,9 @@ def tabulate(
     table = pd.DataFrame(columns, grid.labels)
     for factor in filter(predictor.n_carried, focus.factors):
         level = label_of(factor) if table.index.nlevels > 1 else None
-        table = table.reindex(in_order(predictor, factor).rename(label_of(factor)), level=level)
+        table = table.reindex(
+            _product({label_of(factor): in_order(predictor, factor)}), level=level
+        )
     return table.rename_axis(columns=focus.slope and f"per unit of {focus.slope.name}")
 
 

@@ -82,7 +82,8 @@ class MarginalEffects:
 
         def estimates(fit: Fit) -> _Estimates:
             values, jacobian = average(effect, fit.params)
-            cov = _delta_method(fit.covariance, dataset, jacobian, self._varying)
+            with np.errstate(over="ignore", invalid="ignore"):  # Separation can make it infinite.
+                cov = _delta_method(fit.covariance, dataset, jacobian, self._varying)
             return _Estimates(values[self._varying], cov)
 
         own, evidence = results._estimate, results._evidence

@@ -108,12 +108,14 @@ class Effect:
             effects[part.columns] = part.factors * (counts @ part.effects)
             jacobian[part.columns] = part.factors[:, None] * slopes
             jacobian[part.columns, part.columns] += counts @ part.by_own
-        for factor in self.factors:
-            values, by_eta, _ = self._at_levels(block, params, factor)
-            slopes = _sums(by_eta.T * counts, block, {**self.fixed, **factor.at_reference})
-            slopes = factor.choices.rows(slopes, np.arange(len(slopes))).toarray()
-            effects[factor.columns] = counts @ (values[:, 1:] - values[:, :1])
-            jacobian[factor.columns] = slopes[1:] - slopes[0]
+        # Under separation, a row can have an infinite mean at another level.
+        with np.errstate(over="ignore", invalid="ignore"):
+            for factor in self.factors:
+                values, by_eta, _ = self._at_levels(block, params, factor)
+                slopes = _sums(by_eta.T * counts, block, {**self.fixed, **factor.at_reference})
+                slopes = factor.choices.rows(slopes, np.arange(len(slopes))).toarray()
+                effects[factor.columns] = counts @ (values[:, 1:] - values[:, :1])
+                jacobian[factor.columns] = slopes[1:] - slopes[0]
         return block.nobs, effects, jacobian
 
     def _at_levels(

@@ -30,8 +30,11 @@ def expected_at_average(dataset: Dataset, fit: Fit, family: Family) -> dict[str,
     ]
 
     def total(block: Block) -> Array:
-        means = np.array([family.clipped_inverse(linear_predictor(block, b)) for b in averaged])
-        return premultiply(means * (1.0 if (w := block.total_weights) is None else w), block.x)
+        repeats = 1.0 if block.total_weights is None else block.total_weights
+        # ML's slope in a separated level is infinite, and so may be the average of the slopes.
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = [family.clipped_inverse(linear_predictor(block, each)) for each in averaged]
+            return premultiply(np.array(means) * repeats, block.x)
 
     totals = sum_blocks(dataset.require_rows("Counting"), total, width=len(averaged))
     return {

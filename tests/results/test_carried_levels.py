@@ -147,6 +147,13 @@ def test_a_category_that_is_declared_does_not_fall_to_the_average(ordered):
     assert res.effects("area").index.equals(old.effects("area").index)
 
 
+def test_absorbed_pairs_of_levels():
+    old = fit("y ~ x", OLD, absorb="area:h")
+    table = fit("y ~ x", NEW, target=old, absorb="area:h").effects("area:h")
+    assert table.index.equals(old.effects("area:h").index)
+    assert_close(table.effect[:3], old.effects("area:h").effect[:3])
+
+
 def test_on_dask():
     dd = pytest.importorskip("dask.dataframe")
     res = fit("y ~ x * C(area)", dd.from_pandas(NEW, 2), target=fit("y ~ x * C(area)", OLD))
