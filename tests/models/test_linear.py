@@ -126,7 +126,8 @@ def test_collinear_columns_give_the_shortest_solution():
     assert_close(res.t_test("x1 + 2 * double").sd, clean.t_test("x1").sd)
     assert_close(res.fvalue, clean.fvalue)
     assert_close(res.get_prediction().se_mean, clean.get_prediction().se_mean)
-    assert np.isnan(res.get_prediction(df.head(1).assign(double=9.0)).se_mean).all()
+    with pytest.warns(ss.RankWarning, match="new rows"):
+        assert np.isnan(res.get_prediction(df.head(1).assign(double=9.0)).se_mean).all()
 
 
 @pytest.mark.parametrize("method", ["OLS", "auto", "JS", "RR"])
