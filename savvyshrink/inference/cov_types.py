@@ -20,6 +20,7 @@ from savvyshrink.linalg.matrices import Array
 from savvyshrink.linalg.null_space import off_span
 from savvyshrink.moments.problem import Problem
 from savvyshrink.rows.table import Block, Rows
+from savvyshrink.terms import Term
 
 _LAG_KEYWORDS = "maxlags", "kernel", "weights_func", "use_correction"
 _KEYWORDS = {
@@ -228,18 +229,26 @@ def _lag_weights(cov_type: CovType, periods: float) -> tuple[Array, CovType]:
     return np.asarray(weights), replace(cov_type, maxlags=int(maxlags))
 
 
+def _has_levels(term: Term) -> bool:
+    """Whether it has a factor, other than one of two levels, which acts as a number."""
+    return term.absorbed or any(m.levels is not None and m.size > 2 for m in term.margins)
+
+
 def _repaired(
     covariance: Covariance, problem: Problem, information: tuple[Meat, ...]
 ) -> Covariance:
     """Raise negative eigenvalues to zero, as ``fix=TRUE`` does in R's sandwich package.
 
-    Only the coefficients that have an error take part, and not those of a large factor.
+    Only the coefficients that have an error take part, and not the effects of a factor's levels,
+    whose many negative eigenvalues would inflate the other errors.
     """
     gram = problem.gram
-    taking_part = gram.identified & ~covariance.uninformed & (gram.inverse.diagonal == 0)
-    picks = sparse.eye_array(gram.size, format="csr")[
-        np.flatnonzero(taking_part[: problem.n_shown])
-    ]
+    taking_part = gram.identified & ~covariance.uninformed
+    if factors := [term for term in problem.terms if _has_levels(term)]:
+        # Beside a factor, the intercept is its reference level's effect.
+        for term in factors + [term for term in problem.terms if not term.margins]:
+            taking_part[term.run] = False
+    picks = sparse.eye_array(gram.size, format="csr")[np.flatnonzero(taking_part)]
     matrix = covariance.sampling.between(picks)
     units = np.sqrt(np.abs(matrix.diagonal()))
     units[units == 0] = 1.0

@@ -1,6 +1,9 @@
 """The posterior covariance, with any `cov_type`."""
 
+from dataclasses import dataclass, field, fields
+
 import numpy as np
+from scipy import sparse
 
 from savvyshrink.estimators.apply import Estimate
 from savvyshrink.estimators.auto.guard import LEAST_DF
@@ -9,6 +12,7 @@ from savvyshrink.inference.covariance import Covariance
 from savvyshrink.inference.meat import Meat
 from savvyshrink.inference.scores import condense
 from savvyshrink.linalg.gram import Gram
+from savvyshrink.linalg.matrices import Array, BlockMatrix, Operand
 
 
 def posterior_covariance(found: Estimate, sampling: Covariance, scale: float) -> Covariance:
@@ -40,3 +44,29 @@ def posterior_covariance(found: Estimate, sampling: Covariance, scale: float) ->
         unidentified=null[:, np.flatnonzero(has_prior @ abs(null) == 0)],
         exists=bool(np.isfinite(scale)),
     )
+
+
+@dataclass(frozen=True, eq=False)
+class WithPosterior(Covariance):
+    """``V + dd'`` for whatever the data bound, and the posterior covariance for the rest."""
+
+    posterior: Covariance = field(kw_only=True)
+
+    @classmethod
+    def of(cls, own: Covariance, posterior: Covariance) -> "WithPosterior":
+        return cls(*(getattr(own, each.name) for each in fields(own)), posterior=posterior)
+
+    def diagonal(self, count: int | None = None) -> Array:
+        own = super().diagonal(count)
+        is_bounded = self.determined(sparse.eye_array(len(own), self.gram.size, format="csr"))
+        return np.where(is_bounded, own, self.posterior.diagonal(count))
+
+    def matrix(self, contrasts: Operand | None = None) -> Array:
+        rows = sparse.eye_array(self.gram.size, format="csr") if contrasts is None else contrasts
+        is_bounded = self.determined(rows)
+        own, other = super().matrix(rows), self.posterior.matrix(rows)
+        return np.where(np.outer(is_bounded, is_bounded), own, other)
+
+    def variances(self, rows: BlockMatrix | Operand) -> Array:
+        own, other = super().variances(rows), self.posterior.variances(rows)
+        return np.where(self.determined(rows), own, other)

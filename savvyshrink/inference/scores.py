@@ -130,7 +130,8 @@ class Scores:
                 "cov_type='HAC' needs one row per period, in order and in memory, which "
                 "partitions and freq_weights do not give. Use cov_type='hac-groupsum'."
             )
-        if gram.rank > MAX_DENSE_HAC and isinstance(table.x.block(slice(1)), Split):
+        is_large = gram.rank > MAX_DENSE_HAC or not isinstance(gram, Gram)
+        if is_large and isinstance(table.x.block(slice(1)), Split):
             blocks = (self.working(table.block(rows)) for rows in table.slices())
             scores = [scale_rows(score(block), to_sparse(block.x)) for block in blocks]
             return _squared(

@@ -145,7 +145,7 @@ def as_array(matrix: Operand) -> Array:
 def scale_rows(factors: Array, matrix: Any) -> Any:
     """``diag(factors) @ matrix``, for a vector or a matrix, dense or sparse."""
     if sparse.issparse(matrix):
-        return sparse.diags_array(factors) @ matrix
+        return sparse.diags_array(factors.astype(float, copy=False)) @ matrix
     return (factors * matrix.T).T
 
 

@@ -16,7 +16,7 @@ from savvyshrink.inference.cov_types import CovType
 from savvyshrink.inference.covariance import Covariance
 from savvyshrink.inference.posterior import posterior_covariance
 from savvyshrink.linalg.matrices import Array, Operand
-from savvyshrink.moments.dummies import MIN_LEVELS, LargeFactors, large_factors
+from savvyshrink.moments.dummies import LargeFactors, large_factors
 from savvyshrink.moments.problem import Problem
 from savvyshrink.results.record import Fit
 from savvyshrink.rows.table import Table
@@ -42,7 +42,7 @@ def deferred(columns: int, work: Callable[..., T], *args: Any) -> Callable[[], T
 def blocked_factor(dataset: Dataset, recipe: Recipe) -> LargeFactors | None:
     """The dummies to give a block of their own, if there are many and the recipe allows it."""
     width, terms = dataset.width, dataset.formula_terms
-    if width < MIN_LEVELS or not terms:
+    if not terms:
         return None
     # Firth's penalty needs each row's leverage, which iteration does not give.
     may_iterate = recipe.method is not FIRTH

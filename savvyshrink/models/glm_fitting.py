@@ -105,6 +105,7 @@ class GLMFitter:
             totals=later(column_totals, steps.rows, found.params, steps.family),
             unshrunk=later(self._unshrunk, solution) if recipe.shrinks else None,
             iteration=self._iteration(solution),
+            errors_from_unshrunk=recipe.method.has_prior,
         )
         fit = replace(fit, at_average=later(expected_at_average, self.dataset, fit, steps.family))
         if not steps.observed:

@@ -216,7 +216,7 @@ class CoefficientResults(LikelihoodModelResults):
 
     @property
     def _covariance(self) -> Covariance:
-        return self._estimate.covariance
+        return self._estimate.covariance if self.is_posterior else self.record.errors()
 
     @property
     def _evidence(self) -> Fit:

@@ -87,7 +87,8 @@ class MarginalEffects:
             return _Estimates(values[self._varying], cov)
 
         own, evidence = results._estimate, results._evidence
-        self._own, self._is_shrunk = estimates(own), evidence is not own
+        self._own = estimates(replace(own, covariance=results._covariance))
+        self._is_shrunk = evidence is not own
         found = estimates(evidence) if self._is_shrunk else self._own
         self.margeff, self._centres, self._errors = self._own.values, found.values, found.errors
         self._statistics = hypotheses.studentise(found.values, found.errors)

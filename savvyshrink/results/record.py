@@ -9,6 +9,7 @@ import pandas as pd
 from savvyshrink.estimators.recipe import Recipe
 from savvyshrink.inference.cov_types import CovType
 from savvyshrink.inference.covariance import Covariance
+from savvyshrink.inference.posterior import WithPosterior
 from savvyshrink.inference.risk import Jacobian, Risk, Risks, quadratic_risk
 from savvyshrink.irls.iteration import Iteration
 from savvyshrink.linalg.gram import Gram
@@ -81,6 +82,8 @@ class Fit:
     unshrunk, posterior : callable, optional
     iteration : Iteration, optional
     carried : Carried, optional
+    errors_from_unshrunk : bool
+        Whether `errors` are built on the unshrunk fit, and `covariance` serves only for risk.
     """
 
     recipe: Recipe
@@ -102,11 +105,25 @@ class Fit:
     posterior: Callable[[], Covariance] | None = None
     iteration: Iteration | None = None
     carried: Carried | None = None
+    errors_from_unshrunk: bool = False
 
     @property
     def tuning(self) -> Mapping[str, Any]:
         """What the method chose."""
         return self.find_tuning()
+
+    def errors(self) -> Covariance:
+        """``V + dd'``, the mean squared error matrix of the coefficients.
+
+        A GLM's last step has a b and a V too, but for a level with few events they are far from
+        ML's. Where ML itself has no finite estimate, the posterior stands in, as in the summary.
+        """
+        if not (self.errors_from_unshrunk and self.unshrunk and self.posterior):
+            return self.covariance
+        plain = self.unshrunk() if self.covariance.exists else self
+        own = replace(plain.covariance, shift=self.params - plain.params)
+        is_whole = own.exists and own.unbounded is None and own.gram.full_rank
+        return own if is_whole else WithPosterior.of(own, self.posterior())
 
     def risk(self, q: Array) -> Risk:
         """The risk for the loss matrix Q, which leaves out any absorbed columns."""

@@ -220,10 +220,11 @@ class RegressionResults(ShrinkageResults):
     def _prediction(
         self, describe: Describe, exog: Any, given: UnseenChoice, **sides: Any
     ) -> Prediction:
-        params, scale, variance = self.record.params, self.scale, self._covariance.of_rows()
+        params, scale, covariance = self.record.params, self.scale, self._covariance
+        variance = covariance.of_rows()
         reading, averaging = self._reading(exog, given)
         spreads = averaging and Spreads.of(self._predictor, averaging)
-        for_new = self._with_prior._covariance if averaging else self._covariance
+        for_new = self._with_prior._covariance if averaging else covariance
 
         def evaluate(block: Block, margins: Margins = _NO_MARGINS) -> Array:
             moves = list(averaging.moves(margins)) if averaging else []
@@ -235,14 +236,14 @@ class RegressionResults(ShrinkageResults):
             return np.column_stack([moved(block, params, moves), variances, noise])
 
         rows = self._per_row(evaluate, exog, COLUMNS, reading, **sides)
-        is_blind = self._covariance.meat and self._covariance.blind is not None
+        is_blind = covariance.meat and covariance.blind is not None
         if is_blind and self.record.posterior and not self.is_posterior and lacks_errors(rows):
             warn(
                 f"Some predictions have no {self.cov_type} error, as when they rest on a level "
                 "that is one cluster or one row. Use res.posterior.get_prediction instead.",
                 ShrinkageWarning,
             )
-        df = self.df_resid if self.df_resid > 0 else self._with_prior.df_resid_inference
+        df = max(self.df_resid, (self if self.df_resid else self._with_prior).df_resid_inference)
         return Prediction(rows, describe, self.use_t, df)
 
     def _describe(self, **family: str) -> dict[str, str]:

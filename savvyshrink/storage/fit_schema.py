@@ -116,5 +116,6 @@ FIT: Codec = record(
     at_average=("expected_at_average", deferred(named())),
     iteration=("iteration", ITERATION),
     carried=("carried", CARRIED),
+    errors_from_unshrunk="errors_from_unshrunk",
     unshrunk=("unshrunk", deferred(Codec(lambda fit: FIT.write(fit), lambda tree: FIT.read(tree)))),
 )

@@ -17,19 +17,24 @@ from savvyshrink.terms import Term
 
 @dataclass(frozen=True)
 class Strata:
-    """Either factorisation, as L level means of weight `totals` above the rows of a dense root."""
+    """Either factorisation, as L level means of weight `totals` above the rows of a dense root.
+
+    The levels of several absorbed factors also have `crossings`.
+    """
 
     levels: Array
     totals: Array
     others: Array | slice
     means: Operand
     dense: Gram
+    crossings: sparse.csr_array | None = None
 
     @classmethod
     def of(cls, gram: Any) -> "Strata":
         if isinstance(gram, Gram):
             return cls(np.empty(0, int), np.empty(0), slice(None), np.empty((0, gram.size)), gram)
-        return cls(gram.levels, gram.totals, gram.others, gram.means, gram.schur)
+        crossings = getattr(gram, "crossings", None)
+        return cls(gram.levels, gram.totals, gram.others, gram.means, gram.schur, crossings)
 
     def __call__(self, v: Operand) -> "Values":
         """The values of ``Xv``."""
@@ -41,7 +46,10 @@ class Strata:
         return bool(len(self.levels)) and int(self.levels[0]) in term.columns
 
     def squared_norms(self, values: "Values") -> Array:
-        return self.totals @ (values.between * values.between) + (values.within**2).sum(axis=0)
+        means, within = values.between, (values.within**2).sum(axis=0)
+        if self.crossings is None:
+            return self.totals @ (means * means) + within
+        return (means * (self.crossings @ means)).sum(axis=0) + within
 
 
 @dataclass(frozen=True)

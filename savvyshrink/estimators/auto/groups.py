@@ -194,13 +194,11 @@ class _Cells:
         cells, constant = self._indicators((margin,)), self.problem.constant
         if cells is None or constant is None:
             return None
-        whitened = self.problem.gram.whiten(
-            np.column_stack([constant, cells @ np.eye(margin.size)])
-        )
-        ones, columns = whitened[:, 0], whitened[:, 1:]
-        means = ones @ columns / (ones @ ones)
-        columns = columns - np.outer(ones, means)
-        return means, columns.T @ columns / (ones @ ones)
+        gram, columns = self.problem.gram, cells @ np.eye(margin.size)
+        totals = gram.dot(constant)
+        means = totals @ columns / (weight := totals @ constant)
+        centred = columns - np.outer(constant, means)
+        return means, centred.T @ gram.dot(centred) / weight
 
 
 def _kron(slow: Operand, fast: Operand) -> Operand:

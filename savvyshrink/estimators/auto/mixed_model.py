@@ -101,6 +101,8 @@ class MixedModel:
         widths = [block.shape[1] for block in [bases.free, *blocks]]
         members = np.eye(len(widths)).repeat(widths, axis=1)[1:]
         squares = members @ features.squared_norms + np.multiply(of_levels, strata.totals.sum())
+        # The numbers' basis is orthonormal once the free levels, which it leaves in, are taken out.
+        squares[len(groups) :] = bases.gram.rank
         grouping = Grouping(
             features,
             members,

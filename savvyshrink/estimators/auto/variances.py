@@ -127,19 +127,23 @@ class Likelihood:
         """In a GLM, the part of the gradient that comes through the working weights.
 
         Laplace's approximation has it, and without it the variance of thin levels comes out far
-        too small. Each level's rows are taken to share its leverage by their weights.
+        too small. Levels are taken to share their group's edf by their credibilities, and rows
+        their level's by their weights.
         """
         grouping, slopes = self.grouping, self.grouping.weight_slopes
         if slopes is None:
             return np.zeros(len(grouping.units))
-        features, credibility = grouping.features, self.equations.credibility
-        shares = grouping.are_cells @ grouping.members * self._leverages
-        shares *= slopes @ features.recipes * reciprocal(features.squared_norms) ** 2
-        values, totals = features.values, features.strata.totals
+        features, equations = grouping.features, self.equations
+        values, totals, squares = features.values, features.strata.totals, features.squared_norms
+        cells = grouping.members * grouping.are_cells[:, None]
+        credibility = squares * reciprocal(squares + equations.penalties)
+        of_levels = grouping.of_levels * equations.credibility.sum()
+        edf_shares = self.edf * reciprocal(cells @ credibility + of_levels)
+        shares = edf_shares @ cells * credibility * (slopes @ features.recipes)
+        shares *= reciprocal(squares) ** 2
+        leverages = edf_shares @ grouping.of_levels * equations.credibility
         between = values.between @ shares
-        if grouping.of_levels.any():
-            leverages = credibility * (grouping.of_levels @ self.edf) / credibility.sum()
-            between += leverages * slopes[features.strata.levels] * reciprocal(totals) ** 2
+        between += leverages * slopes[features.strata.levels] * reciprocal(totals) ** 2
         drift = Values(between[:, None], values.within @ shares[:, None])
         return -self.equations.inner(drift, self.unexplained)[0] / 2
 
