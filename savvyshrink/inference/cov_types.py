@@ -252,7 +252,9 @@ def _repaired(
     matrix = covariance.sampling.between(picks)
     units = np.sqrt(np.abs(matrix.diagonal()))
     units[units == 0] = 1.0
-    if np.linalg.eigvalsh(matrix / units / units[:, None]).min(initial=0.0) > NEGATIVE:
+    values = np.linalg.eigvalsh(matrix / units / units[:, None])
+    # With no positive eigenvalue, repair would make every error zero. NaN is the truer.
+    if not values.min(initial=0.0) < NEGATIVE < 0 < values.max(initial=0.0):
         return covariance
     # With the large entries first, the small eigenvalues keep their digits.
     order = np.argsort(-units)

@@ -56,10 +56,10 @@ def maximise(
 
     start = start or starting_point(steps, control.start_params)
     path = iterate(Path.at(start), least_squares, until_separated, control)
-    if path.stop_reason in ("maxiter", "stalled") and (
-        separation := find_separation(steps, path.end)
-    ):
-        path = replace(path, stop_reason="separation")
+    if path.stop_reason in ("maxiter", "stalled"):
+        separation = find_separation(steps, path.end)
+    if separation:
+        path = replace(path, end=separation.end, stop_reason="separation")
     return path, separation
 
 

@@ -18,6 +18,8 @@ class ResponseSummary:
     ----------
     nobs, weight, mean : float
         The number of rows, the sum of their weights, and the weighted mean.
+    rarity : float
+        The distance from that mean to the nearer end of a count's or a proportion's range.
     level : float
         A constant that, with the offset, gives about the right mean.
     slack : float
@@ -34,6 +36,7 @@ class ResponseSummary:
     nobs: float
     weight: float
     mean: float
+    rarity: float
     level: float
     slack: float
     has_offset: bool
@@ -67,19 +70,20 @@ def summarise_response(rows: Rows, family: Family) -> ResponseSummary:
 
     sums, least = rows.reduce(totals, lambda a, b: (a[0] + b[0], min(a[1], b[1])))
     nobs, weight, y, offset, exposure, squares, has_offset, others, zeros = sums.tolist()
-    rarer = min(y / weight, family.support.high - y / weight)
+    rarity = min(y / weight, family.support.high - y / weight)
     level = _level(family, y / (exposure if family.has_log_link else weight))
     return ResponseSummary(
         nobs=nobs,
         weight=weight,
         mean=y / weight,
+        rarity=rarity,
         level=level if family.has_log_link else level - offset / weight,
         slack=abs(float(family.slack(level))) if family.is_bounded else 0.0,
         has_offset=bool(has_offset),
         is_binary=not others,
         sampling_weight=squares / weight,
         one_event=min(least, 1.0) if family.has_unit_dispersion else least * zeros / nobs,
-        row_deviance=rarer**power * weight / nobs if family.unreachable else 0.0,
+        row_deviance=rarity**power * weight / nobs if family.unreachable else 0.0,
     )
 
 

@@ -22,6 +22,8 @@ LEAVING = 0.5
 PERFECT = 1e-7
 # Where the coefficients are heading is judged this many steps ahead.
 LOOK_AHEAD = 10
+# All the way that a separated row has gone counts for this share of a usual row's evidence.
+FAINT = 1e-6
 # A term with more separated columns than this is named in their place.
 MAX_NAMED = 8
 
@@ -38,11 +40,14 @@ class Separation:
         Those among them that do the separating.
     directions : sparse array, (k, p)
         ML's standard-error vectors along the endless directions, at a dispersion of 1.
+    end : Point
+        Where ML's iteration ends.
     """
 
     columns: Array
     blamed: Array
     directions: sparse.csr_array
+    end: Point
 
     def names(self, column_names: Sequence[str], problem: Problem) -> tuple[str, ...]:
         """What to blame, by name. With the intercept, all of a factor means its reference level."""
@@ -69,50 +74,71 @@ def find_separation(steps: Steps, point: Point) -> Separation | None:
     that the coefficients are heading, less whatever moves any other row. If that improves each of
     them, it is by definition a separating direction. Any that it does not improve join the others.
     """
-    family, mean, step = steps.family, steps.response.mean, point.problem.b - point.params
-    if not family.unreachable:
+    if not steps.family.unreachable:
         return None
+    steps, step = steps.plain, point.problem.b - point.params
     heading = point.params + LOOK_AHEAD * step
-    perfect = PERFECT * min(mean, family.support.high - mean)
-
-    def leaving(block: Block, tried: list[Array]) -> Array:
-        (by_step, *by_tried), mu = _gains(family, block, point.params, [step, *tried])
-        is_fitted = family.is_extreme(block.y) & (np.abs(block.y - mu) < perfect)
-        return np.all([is_fitted | by_step, *by_tried], axis=0)
-
-    def count(tried: list[Array]) -> int:
-        return sum_blocks(steps.rows, lambda block: leaving(block, tried).sum())
-
-    def staying(block: Block, tried: list[Array]) -> tuple[Block, float]:
-        return replace(block, y=block.x @ heading, weights=1.0 - leaving(block, tried)), 0.0
-
-    tried: list[Array] = []
-    before = count(tried)
+    leaving = _Leaving(steps.family, point.params, [step], PERFECT * steps.response.rarity)
+    before = leaving.count(steps)
     while before:
-        rest = steps.plain.posed(partial(staying, tried=tried))
+        rest = steps.posed(partial(_staying, leaving, heading))
         assert rest
-        tried = [*tried, heading - rest.params]
-        if (left := count(tried)) == before:
-            return _describe(steps, point, rest.problem.gram)
+        leaving = replace(leaving, moves=[*leaving.moves, heading - rest.params])
+        if (left := leaving.count(steps)) == before:
+            return _describe(steps, _faded(steps, point, leaving), rest.problem.gram)
         before = left
     return None
 
 
 def is_leaving(steps: Steps, point: Point, proposal: Array) -> bool:
     """Whether a step still drives some rows toward a perfect fit."""
-    family, params, moves = steps.family, point.params, [proposal - point.params]
-    return bool(sum_blocks(steps.rows, lambda b: _gains(family, b, params, moves)[0].sum()))
+    return _Leaving(steps.family, point.params, [proposal - point.params]).count(steps) > 0
 
 
-def _gains(family: Family, block: Block, params: Array, moves: list[Array]) -> tuple[Array, Array]:
-    """For each move, the extreme rows of whose working residual it closes much; and the means."""
-    eta = linear_predictor(block, params)
-    with np.errstate(all="ignore"):
-        mu = family.mean(eta)
-        shares = (block.x @ np.column_stack(moves)).T / family.working_residuals(block.y, eta, mu)[
-            0
-        ]
-    return family.is_extreme(block.y) & (shares > LEAVING), mu
+@dataclass(frozen=True)
+class _Leaving:
+    """Marks the rows at an extreme that every move takes well on toward it.
+
+    The first move need not, if the mean is already within `perfect` of the response.
+    """
+
+    family: Family
+    params: Array
+    moves: list[Array]
+    perfect: float = 0.0
+
+    def __call__(self, block: Block) -> Array:
+        family, eta = self.family, linear_predictor(block, self.params)
+        with np.errstate(all="ignore"):
+            mu = family.mean(eta)
+            residuals = family.working_residuals(block.y, eta, mu)[0]
+            gains = np.array([block.x @ move / residuals > LEAVING for move in self.moves])
+        gains[0] |= np.abs(block.y - mu) < self.perfect
+        return family.is_extreme(block.y) & gains.all(axis=0)
+
+    def count(self, steps: Steps) -> int:
+        return sum_blocks(steps.rows, lambda block: int(self(block).sum()))
+
+
+def _staying(leaving: _Leaving, heading: Array, block: Block) -> tuple[Block, float]:
+    return replace(block, y=block.x @ heading, weights=1.0 - leaving(block)), 0.0
+
+
+def _faded(steps: Steps, point: Point, leaving: _Leaving) -> Point:
+    """The point, with a faint weight on each separated row.
+
+    Weights that have all but vanished would cost the other coefficients' errors their digits.
+    """
+    params, working = point.params, steps.working(point.params)
+    faint = FAINT * steps.response.rarity ** (2 - steps.family.variance_power)
+
+    def reweigh(block: Block) -> tuple[Block, Array]:
+        (rows, deviance), is_gone = working(block), leaving(block)
+        eta = block.x @ params
+        weights = np.where(is_gone, faint * block.own_weights / (1 + eta**2), rows.own_weights)
+        return replace(rows, y=np.where(is_gone, eta, rows.y), weights=weights), deviance
+
+    return steps.posed(reweigh, params) or point
 
 
 def _describe(steps: Steps, point: Point, rest: Factorisation) -> Separation:
@@ -128,7 +154,7 @@ def _describe(steps: Steps, point: Point, rest: Factorisation) -> Separation:
         reach = np.abs(point.params) * _spreads(steps)
         blamed = reach >= reach.max() / 2
     blamed = blamed if blamed.any() else separated
-    return Separation(np.flatnonzero(separated), np.flatnonzero(blamed), directions)
+    return Separation(np.flatnonzero(separated), np.flatnonzero(blamed), directions, point)
 
 
 def _error_vectors(gram: Factorisation, rest: Factorisation) -> sparse.csr_array:
@@ -137,9 +163,8 @@ def _error_vectors(gram: Factorisation, rest: Factorisation) -> sparse.csr_array
     alone, null = gram.inverse.diagonal * (rest.diagonal == 0), rest.null_space
     is_listed = (alone == 0) & (gram.diagonal > 0)
     others = null[:, np.flatnonzero(is_listed @ abs(null))].toarray()
-    seen = gram.project(others)
+    seen = gram.project(others - scale_rows(alone, gram.dot(others)))
     others = seen[:, squared_norms(seen.T) > CLEAR**2 * squared_norms(others.T)]
-    others -= scale_rows(alone, gram.dot(others))
     effects = gram.whiten(others)
     levels = sparse.diags_array(np.sqrt(alone), format="csc")[:, np.flatnonzero(alone)]
     return sparse.hstack(
@@ -149,7 +174,7 @@ def _error_vectors(gram: Factorisation, rest: Factorisation) -> sparse.csr_array
 
 def _spreads(steps: Steps) -> Array:
     """The norm of each column, about its mean if there is a constant."""
-    plain = steps.plain.posed(lambda block: (block, 0.0))
+    plain = steps.posed(lambda block: (block, 0.0))
     assert plain
     problem, gram = plain.problem, plain.problem.gram
     totals = 0.0 if problem.constant is None else gram.column_sums(problem.constant)

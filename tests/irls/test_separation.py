@@ -123,8 +123,8 @@ def test_ml_with_thin_levels_is_that_of_the_other_rows(family, reference_is_sepa
 @pytest.mark.parametrize("family", ["poisson", "binomial"])
 def test_the_default_does_not_follow_ml_out(family, passes):
     res = model("y", family, thin_levels(family), " ~ x + C(g)").fit()
-    assert np.isfinite(res.bse).all()
     assert len(passes) == res.fit_history["iteration"] + 1
+    assert np.isfinite(res.bse).all()
 
 
 @pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.PerfectSeparationWarning")
@@ -236,3 +236,17 @@ def test_the_likelihood_ratio_needs_rows_that_follow_the_likelihood(family, opti
     assert np.isfinite(res.pvalues.x)
     assert ("have no test" in text(res)) != is_tested
     assert is_tested or "its test is the likelihood ratio's" not in text(res)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_a_level_without_events_has_the_error_that_the_summary_prints(family):
+    df = thin_levels(family, levels=12)
+    df.loc[df.g == 0, "y"] = np.arange((df.g == 0).sum()) % 2
+    df.loc[df.g == 3, "y"] = 0
+    res, name = model("y", family, df, " ~ x + C(g)").fit(), "C(g)[T.3]"
+    assert_close(res.bse[name], res.posterior.bse[name])
+    assert_close(res.cov_params()[name][name], res.bse[name] ** 2)
+    line = next(line for line in res.summary().as_text().splitlines() if line.startswith(name))
+    assert abs(float(line.split()[2]) - res.bse[name]) < 5e-4
+    rows = df[df.g == 3]
+    assert_close(res.get_prediction(rows).se_mean, res.posterior.get_prediction(rows).se_mean)

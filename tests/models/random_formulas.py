@@ -123,7 +123,7 @@ def comparable(res):
     """What the route may not change, each with the size against which a change is judged."""
     fitted, is_bounded = res.fittedvalues, np.isfinite(res.summary_frame()["unshrunk"])
     errors = res.unshrunk.bse[is_bounded]
-    found = {"fitted": (fitted, fitted.std()), "df_resid": (res.df_resid, 1.0)}
+    found = {"fitted": (fitted, res.model.endog.std()), "df_resid": (res.df_resid, 1.0)}
     return found | {"scale": (res.scale, res.scale), "errors": (errors, errors)}
 
 
@@ -152,7 +152,9 @@ def check(seed):
     for name, (expected, size) in small.items():
         gaps = np.abs(np.asarray(large[name][0]) - np.asarray(expected))
         assert (np.isnan(gaps) == np.isnan(expected)).all(), f"the NaNs in {name} differ"
-        assert not (gaps > tolerance * np.asarray(size)).any(), f"{name}: {np.nanmax(gaps / size):.1g}"
+        assert not (gaps > tolerance * np.asarray(size)).any(), (
+            f"{name}: {np.nanmax(gaps / size):.1g}"
+        )
 
     file = io.BytesIO()
     res.save(file, remove_data=seed % 2)

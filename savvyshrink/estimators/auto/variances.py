@@ -17,7 +17,7 @@ MAX_STEPS, LONGEST_STEP, MAX_HALVINGS = 100, 3.0, 8
 # Beyond this many features a step is costly, so its curvature is rougher and it stops sooner.
 MANY_FEATURES = 300
 # The search ends within this many squared standard errors of the mode.
-SETTLED, SETTLED_IF_MANY = 1e-15, 1e-5
+SETTLED, SETTLED_IF_MANY = 1e-15, 1e-7
 
 
 @dataclass(frozen=True)
