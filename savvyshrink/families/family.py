@@ -113,6 +113,11 @@ class Family:
         """Whether some linear predictors give no valid mean."""
         return self.bounds != (-math.inf, math.inf)
 
+    @property
+    def has_pole(self) -> bool:
+        """Whether the mean jumps from +∞ to −∞ between valid linear predictors."""
+        return not self.is_bounded and getattr(self.link, "power", None) == -1
+
     @cached_property
     def unreachable(self) -> tuple[float, ...]:
         """The responses that the mean approaches only as the linear predictor grows for ever."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from savvyshrink.families.family import linear_predictor
 from savvyshrink.irls.loop import Control, Path, halve, iterate
 from savvyshrink.irls.separation import Separation, find_separation
 from savvyshrink.irls.start import starting_point
@@ -56,7 +57,7 @@ def maximise(
 
     start = start or starting_point(steps, control.start_params)
     path = iterate(Path.at(start), least_squares, until_separated, control)
-    if path.stop_reason in ("maxiter", "stalled"):
+    if path.stop_reason not in ("tolerance", "separation"):
         separation = find_separation(steps, path.end)
     if separation:
         path = replace(path, end=separation.end, stop_reason="separation")
@@ -126,15 +127,20 @@ class _Convergence:
 def _within_reach(steps: Steps, point: Point, step: Array) -> float:
     """The share of a step that throws no row to where its weight has vanished.
 
-    The deviance of all the rows can fall although a rare level is thrown that far.
+    The deviance of all the rows can fall although a rare level is thrown that far, or over the
+    inverse link's pole, from where no descent leads back.
     """
-    if not steps.family.is_unitless:
+    family = steps.family
+    if not (family.is_unitless or family.has_pole):
         return 1.0
-    both, level = np.column_stack([point.params, step]), steps.response.level
 
     def stretch(block: Block) -> float:
-        fitted, change = (block.x @ both).T
-        return float((np.abs(change) / (REACH + np.abs(fitted - level))).max())
+        change = block.x @ step
+        if family.has_pole:
+            eta = linear_predictor(block, point.params)
+            return float((-2 * change / eta * (block.y * eta > 0)).max())
+        gone = np.abs(block.x @ point.params - steps.response.level)
+        return float((np.abs(change) / (REACH + gone)).max())
 
     return 1 / max(sum_blocks(steps.rows, stretch, max), 1.0)
 

@@ -14,6 +14,7 @@ import statsmodels.api as sm
 from scipy import optimize, sparse
 
 import savvyshrink as ss
+from savvyshrink.rows.table import Block
 
 LINKS = {
     "binomial": ["logit"] * 6
@@ -133,37 +134,52 @@ def is_separated(res):
         A_eq=sparse.csr_array(x[side == 0]),
         b_eq=np.zeros((side == 0).sum()),
         bounds=(-1, 1),
-        options={"primal_feasibility_tolerance": 1e-10},
+        options={"primal_feasibility_tolerance": 1e-10, "presolve": False},
     )
     return -found.fun > 1e-7
 
 
 def check_ml(case, model):
     res = model.fit("ML")
-    if res.stop_reason == "separation":
+    if res.record.iteration.separating:
         assert is_separated(res), "a separation that is not there"
         return "separated"
     if is_separated(res):
         # A basis function can be 1e-12 in the last row that it separates, too little to prove it.
         assert "bs(" in case.formula, "a separation that was missed"
         return "separated, without proof"
-    assert res.converged or (case.is_bounded and res.stop_reason == "boundary"), res.stop_reason
-    try:
-        theirs = sm.GLM(model.endog, model.exog, res.family).fit(tol=1e-9, tol_criterion="params")
-    except ValueError:
-        return res.stop_reason
-    eta = model.exog @ theirs.params
-    low, high = model.irls_family.bounds
-    is_inside = np.minimum(eta - low, high - eta).min() > 1e-6 * np.abs(eta).max()
-    if not (theirs.converged and is_inside):
-        return res.stop_reason
-    gaps = np.abs(model.exog @ res.params - eta)
-    errors = np.sqrt(((model.exog @ theirs.cov_params()) * model.exog).sum(axis=1))
-    if (gaps <= 1e-3 * errors).all():
+    if (theirs := by_statsmodels(res)) is None:
+        return f"{res.stop_reason}, where statsmodels fails"
+    assert res.converged, res.stop_reason
+    if agree(res, theirs):
         return "equals statsmodels"
+    # statsmodels caps an outlier's deviance, and so can converge to the wrong place.
+    family, eta = model.irls_family, model.exog @ theirs.params
+    if res.deviance <= family.deviance(Block(model.exog, model.endog), eta, family.mean(eta)):
+        return "beats statsmodels"
     # Without a concave likelihood there can be several maxima.
-    assert res.deviance <= res.family.deviance(model.endog, theirs.mu), "differs from statsmodels"
-    return "beats statsmodels"
+    assert agree(res, by_statsmodels(res, res.params.to_numpy())), "differs from statsmodels"
+    return "another local maximum"
+
+
+def by_statsmodels(res, start=None):
+    """Its fit of the same model, if that converges to valid means."""
+    model = res.model
+    try:
+        theirs = sm.GLM(model.endog, model.exog, res.family).fit(
+            start, tol=1e-9, tol_criterion="params"
+        )
+    except ValueError:
+        return None
+    eta = model.exog @ theirs.params
+    is_inside = model.irls_family.slack(eta).min() > 1e-6 * np.abs(eta).max()
+    return theirs if theirs.converged and is_inside else None
+
+
+def agree(res, theirs):
+    x = res.model.exog
+    errors = np.sqrt(((x @ theirs.cov_params()) * x).sum(axis=1))
+    return (np.abs(x @ (res.params - theirs.params)) <= 1e-3 * errors).all()
 
 
 def check_shrunk(case, model, method):
@@ -216,4 +232,4 @@ if __name__ == "__main__":
                 outcomes[method, "FAILED"] += 1
                 print(f"seed {seed}, {method}: {error!r:.200}", flush=True)
     for (method, outcome), count in sorted(outcomes.items()):
-        print(f"{method:6} {outcome:24} {count}")
+        print(f"{method:6} {outcome:36} {count}")
