@@ -122,6 +122,9 @@ def pose(
         gram, effects, rss, constant = _blocked(moments, terms)
     else:
         gram, effects, rss, constant = _dense(moments)
+        if ones := _constant_columns(tuple(term for term in terms if term.absorbed)):
+            # Least squares could mix in collinear columns, which are no constant in an empty cell.
+            constant = np.isin(np.arange(gram.size), ones) * 1.0
     df_resid = max(moments.nobs - gram.rank, 0.0)
     is_exact = df_resid and rss <= EXACT_FIT**2 * moments.response_squares(centred=False)
     if is_exact and not gram.full_rank and _only_repeats(gram, moments.nobs, sum_rows):
