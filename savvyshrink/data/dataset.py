@@ -19,7 +19,7 @@ from savvyshrink.data.source import Source, is_pandas, is_partitioned, is_table
 from savvyshrink.errors import unknown
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.rows.table import Block, Matrix, Rows, Table
-from savvyshrink.terms import Term
+from savvyshrink.terms import Margin, Term
 
 UNSEEN = ("raise", "average", "nan")
 # One of those for every factor, or for each of some by name.
@@ -182,6 +182,16 @@ class Dataset:
     def terms(self) -> tuple[Term, ...]:
         """What the columns stand for."""
         return self.design.terms()
+
+    @cached_property
+    def margins(self) -> dict[str, Margin]:
+        """What the terms multiply together, by name."""
+        return {margin.name: margin for term in self.terms for margin in term.margins}
+
+    @property
+    def spanned_terms(self) -> tuple[Term, ...]:
+        """The terms, and after them those that absorbed effects imply."""
+        return (*self.terms, *dict.fromkeys(each for term in self.terms for each in term.implied))
 
     @property
     def formula_terms(self) -> tuple[Term, ...]:

@@ -18,7 +18,8 @@ from savvyshrink.linalg.null_space import clear_of
 from savvyshrink.results.estimates import is_large
 from savvyshrink.results.focus import label_of
 from savvyshrink.results.hypotheses import selector
-from savvyshrink.results.predictor import Predictor, repeated
+from savvyshrink.results.mixtures import repeated
+from savvyshrink.results.predictor import Predictor
 from savvyshrink.results.record import Fit
 from savvyshrink.terms import Term
 

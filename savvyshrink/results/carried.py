@@ -11,8 +11,9 @@ import pandas as pd
 from savvyshrink.formula.design import FormulaDesign
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.results.focus import Focus
-from savvyshrink.results.predictor import Predictor, cell_values, own_cells, repeated
-from savvyshrink.results.unseen import Averaging, Spreads
+from savvyshrink.results.mixtures import height_of, mixtures_of, term_cells
+from savvyshrink.results.predictor import Predictor, own_cells
+from savvyshrink.results.unseen import Spreads
 from savvyshrink.terms import Margin, Term
 
 
@@ -69,7 +70,7 @@ def carried_part(
     names = {factor.name for factor in focus.factors if predictor.n_carried(factor)}
     if not names:
         return 0.0, 0.0, 0.0
-    spreads = Spreads.of(predictor, Averaging.of(predictor))
+    spreads = Spreads.of(predictor)
 
     def cells(term: Term, at: Mapping[str, Any], centred: bool) -> Any:
         def of_margin(m: Margin) -> Any:
@@ -82,11 +83,12 @@ def carried_part(
             is_centred = centred and m.levels is None and m is not focus.slope
             return found - spreads.means[m.name] if is_centred else found
 
-        height = max((each.shape[0] for each in at.values()), default=1)
-        return cell_values([repeated(of_margin(m), height) for m in term.margins], height)
+        found = {m.name: of_margin(m) for m in term.margins}
+        shape = [each.shape[1] for each in found.values()]
+        return term_cells(term, mixtures_of(found), height_of(at), shape)
 
     offsets, at_origin, variances = 0.0, 0.0, 0.0
-    for term, variance in spreads.variances:
+    for term, variance, _ in spreads.variances:
         if term in terms and any(margin.name in names for margin in term.margins):
             own = predictor.offsets(term)
             weights: Array = np.full(own.shape, variance)

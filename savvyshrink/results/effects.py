@@ -144,12 +144,10 @@ def _levels(predictor: Predictor, focus: Focus, base: Any) -> Grid:
         m.name: selector(each, size)
         for m, each, size in zip(focus.factors, codes, sizes, strict=True)
     }
-    terms, origin = predictor.terms_with([focus.slope.name] if focus.slope else values), {}
+    terms, origin = predictor.terms_moved_by([focus.slope.name] if focus.slope else values), {}
     if focus.slope:
-        values[focus.slope.name], origin[focus.slope.name] = (
-            np.ones((len(index), 1)),
-            np.ones((1, 1)),
-        )
+        origin[focus.slope.name] = np.ones((1, 1))
+        values[focus.slope.name] = np.ones((len(index), 1))
     if base is not None:
         origin = {name: each[[_position(index, base)]] for name, each in values.items()}
     return Grid(index, terms, values, origin)
@@ -158,8 +156,13 @@ def _levels(predictor: Predictor, focus: Focus, base: Any) -> Grid:
 def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> Grid:
     def grid(variable: Any, spaced: Callable[[float, float], Array]) -> Array:
         for term in predictor.dataset.terms:
+            # If it is a factor too, or a part of one, it has no other values.
+            if isinstance(term.levels, pd.MultiIndex) and variable in term.margins[0].reads:
+                return np.unique(
+                    term.levels.get_level_values(term.margins[0].reads.index(variable))
+                )
             if term.levels is not None and term.variables == (variable,):
-                return term.levels.to_numpy()  # It is a factor too, so has no other values.
+                return term.levels.to_numpy()
         low, _, high = predictor.span(variable)
         return np.unique(spaced(low, high))
 
@@ -171,7 +174,7 @@ def _curve(predictor: Predictor, focus: Focus, base: Any, at: Any) -> Grid:
     index = _product(axes)
 
     moving = [m for m in predictor.margins.values() if set(m.reads) & set(focus.variables)]
-    terms = predictor.terms_moved_by(m.name for m in (*moving, *focus.factors))
+    terms = predictor.terms_moved_by([m.name for m in (*moving, *focus.factors)])
 
     def values_at(points: pd.DataFrame) -> dict[str, Any]:
         values = {m.name: predictor.values(m, points[list(focus.variables)]) for m in moving}
@@ -233,7 +236,14 @@ def _unshrunk(fit: Fit, differences: Differences, effects: Array) -> Array:
 def _slope_information(predictor: Predictor, focus: Focus) -> Array:
     """σ² over the variance of each level's own slope, or 0 if it has none."""
     rows, gram = predictor.level_rows(focus.factors, focus.slope), predictor.fit.covariance.gram
-    return reciprocal(gram.inverse.quadratic_forms(rows) * clear_of(gram.null_space, rows))
+    if not any(focus.slope and focus.slope.name in tie.points for tie in predictor.ties.values()):
+        return reciprocal(gram.inverse.quadratic_forms(rows) * clear_of(gram.null_space, rows))
+    # Absorbed effects hold the common slope, so each is known only less their average.
+    anchor = predictor.heaviest(focus.factors)
+    known = clear_of(gram.null_space, less_row(rows, rows[[anchor]]))
+    centred = Differences(rows, (known / known.sum() @ rows)[None], anchor)
+    variances = np.where(known, centred.variances(Covariance(gram, 1.0)), 0.0)
+    return reciprocal(variances) * (1 - 1 / known.sum())
 
 
 def _credibility(

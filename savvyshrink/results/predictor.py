@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,18 @@ import pandas as pd
 from scipy import sparse
 
 from savvyshrink.data import Dataset
+from savvyshrink.data.levels import encode_known
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.results.hypotheses import selector
+from savvyshrink.results.mixtures import (
+    Mixture,
+    Tie,
+    cell_values,
+    height_of,
+    mixtures_of,
+    repeated,
+    term_cells,
+)
 from savvyshrink.results.record import Carried, Fit
 from savvyshrink.results.totals import TOTALS
 from savvyshrink.terms import Margin, Term
@@ -37,17 +47,21 @@ class Substitution:
         The cells of the margins that they are multiplied by, in terms of the columns.
     steps : sparse array, (cells · count, k)
         The rows of the design in each such cell, for each choice.
+    is_whole : bool
+        Whether the columns span all those cells. If not, no coefficients can give the new rows.
     """
 
     spared: Array
     loads: sparse.csr_array
     steps: sparse.csr_array
     count: int
+    is_whole: bool
 
     def params(self, params: Array) -> Array:
         """The changed coefficients, in a column for each choice."""
         by_cell = (self.steps @ params).reshape(-1, self.count)
-        return (self.spared * params)[:, None] + self.loads @ by_cell
+        changed = (self.spared * params)[:, None] + self.loads @ by_cell
+        return np.where(self.is_whole, changed, np.nan)
 
     def rows(self, rows: Any, choices: Array | int = 0) -> sparse.csr_array:
         """The transpose: what each of these rows becomes under its own choice."""
@@ -62,7 +76,8 @@ class Predictor:
     """Builds sparse rows of the design for chosen values of some margins.
 
     Any other margin is held at its average: equal weights over a factor's levels, or a number's
-    training mean. So nothing here depends on how a factor is coded.
+    training mean. So nothing here depends on how a factor is coded. Beside an absorbed factor's
+    effects, the margins of its `Tie` are instead averaged over the levels that agree with the row.
 
     A level that is `Carried` over from a target has no column. Its row is the average of the
     factor's own levels, and its `offsets` keep it as far from that as it was in the target.
@@ -71,59 +86,70 @@ class Predictor:
     dataset: Dataset
     fit: Fit
 
-    @cached_property
+    @property
     def margins(self) -> dict[str, Margin]:
-        return {margin.name: margin for term in self.dataset.terms for margin in term.margins}
+        return self.dataset.margins
+
+    @cached_property
+    def ties(self) -> dict[str, Tie]:
+        return {name: Tie.of(m, self.dataset) for name, m in self.margins.items() if m.fixes}
+
+    def ties_of(self, names: Iterable[str]) -> list[Tie]:
+        """Those in which any of these margins is a factor."""
+        wanted = set(names)
+        return [tie for tie in self.ties.values() if tie.factors & wanted]
 
     def terms_with(self, names: Iterable[str]) -> list[Term]:
         """The terms that hold any of these margins."""
         wanted = set(names)
         return [t for t in self.dataset.terms if any(m.name in wanted for m in t.margins)]
 
-    def terms_moved_by(self, names: Iterable[str]) -> list[Term]:
-        """As `terms_with`, where an absorbed factor and the margins that it fixes move together."""
-        wanted = set(names)
-        ties = ({margin.name, *margin.fixes} for margin in self.margins.values())
-        return self.terms_with(wanted.union(*(tie for tie in ties if tie & wanted)))
+    def terms_moved_by(self, names: Collection[str]) -> list[Term]:
+        """Those, and the terms that hold a margin that is tied to one of them."""
+        return self.terms_with([*names, *(n for tie in self.ties_of(names) for n in tie.points)])
 
     def rows(self, terms: Sequence[Term], values: Mapping[str, Any]) -> sparse.csr_array:
         """These terms' part of the design, given one row or n rows of values for some margins."""
-        height = max((each.shape[0] for each in values.values()), default=1)
-        total = sparse.csr_array((height, self.dataset.width))
         values = {name: self._without_carried(self.margins[name], v) for name, v in values.items()}
-        for absorbed in (m for term in terms for m in term.margins if m.fixes):
-            values = {**self._tied(absorbed, values, height), **values}
-        for term in terms:
-            held = {m.name: self.average(m) for m in term.margins if m.name not in values}
-            total += term_rows(term, {**values, **held}, total.shape)
-        return total
+        tied = {t.name: self.ties[t.name].agreeing(values) for t in terms if t.name in self.ties}
+        given = mixtures_of({name: v for name, v in values.items() if name not in tied})
+        return self._rows(terms, [*given, *tied.values()], height_of(values))
 
-    def substitute(self, values: Mapping[str, Any]) -> Substitution:
-        """`rows` for all the other margins' values at once, given one row or n rows for some."""
-        count, width = max(each.shape[0] for each in values.values()), self.dataset.width
+    def substitute(self, values: Mapping[str, Any], ties: Iterable[Tie] = ()) -> Substitution:
+        """`rows` for all the other margins' values at once, given one row or n rows for some.
+
+        The margins of `ties` move with them.
+        """
+        count, width = height_of(values), self.dataset.width
+        values = {name: repeated(each, count) for name, each in values.items()}
+        mixtures = [*(tie.agreeing(values) for tie in ties), *mixtures_of(values)]
+        moved = {name for each in mixtures for name in each.points}
         spared, by_others = np.ones(width, dtype=bool), defaultdict(list)
-        for term in self.terms_with(values):
+        for term in self.terms_with(moved):
             spared[term.run] = False
-            by_others[frozenset(_names(term.margins) - values.keys())].append(term)
+            by_others[frozenset(_names(term.margins) - moved)].append(term)
         loads, steps = [sparse.csr_array((width, 0))], [sparse.csr_array((0, width))]
+        is_whole = True
         for terms in by_others.values():
-            others = [margin for margin in terms[0].margins if margin.name not in values]
+            others = [margin for margin in terms[0].margins if margin.name not in moved]
             if (marks := self.indicators(others)) is None:
-                continue  # No column stands for these margins alone, so no coefficient changes.
+                is_whole = False
+                continue
             cells, choices = np.indices((marks.shape[1], count)).reshape(2, -1)
-            at = {name: each[cells] for name, each in _cells(others).items()}
-            at |= {name: repeated(each, count)[choices] for name, each in values.items()}
+            at = mixtures_of({name: each[cells] for name, each in all_cells(others).items()})
+            at += [each.taking(choices) for each in mixtures]
             loads.append(marks)
-            steps.append(self.rows(terms, at))
-        return Substitution(spared, sparse.hstack(loads, "csr"), sparse.vstack(steps, "csr"), count)
+            steps.append(self._rows(terms, at, len(cells)))
+        stacked = sparse.hstack(loads, "csr"), sparse.vstack(steps, "csr")
+        return Substitution(spared, *stacked, count, is_whole)
 
     def indicators(self, margins: Sequence[Margin]) -> sparse.csr_array | None:
         """As `Term.indicators`, for any margins to which some term adds only factors."""
-        names, terms = _names(margins), self.dataset.terms
+        names, terms = _names(margins), self.dataset.spanned_terms
         able = (t for t in terms if _names(numbers_of(t)) <= names <= _names(t.margins))
         if (home := min(able, key=lambda term: term.n_cells, default=None)) is None:
             return None
-        within = _cells(home.margins)
+        within = all_cells(home.margins)
         marks = home.indicators @ cell_values([within[m.name] for m in margins], home.n_cells)
         # A contrast adds up to zero over the levels, but for rounding.
         return sparse.csr_array(marks * (abs(marks) > ROUNDING))
@@ -143,6 +169,8 @@ class Predictor:
 
     def values(self, margin: Margin, points: pd.DataFrame) -> Any:
         """A margin at some points. A variable that they leave out is at its mean."""
+        if isinstance(margin.levels, pd.MultiIndex):
+            return _combinations_with(margin, points)
         absent = {name: self.span(name)[1] for name in margin.reads if name not in points}
         filled = pd.concat([points, pd.DataFrame(absent, points.index)], axis=1)
         found = self.dataset.margin_values(margin.name, filled)
@@ -177,7 +205,7 @@ class Predictor:
         self, factors: Sequence[Margin], slope: Margin | None = None
     ) -> sparse.csr_array:
         """A row for each combination of levels, or with `slope` for its change along a number."""
-        values: dict[str, Any] = _cells(factors[::-1])
+        values: dict[str, Any] = all_cells(factors[::-1])
         if slope is None:
             return self.rows(self.terms_moved_by(values), values)
         return self.rows(self.terms_with([slope.name]), values | {slope.name: np.ones((1, 1))})
@@ -208,9 +236,22 @@ class Predictor:
     def n_carried(self, margin: Margin) -> int:
         return len(self.carried.levels.get(margin.name, ()))
 
-    @property
+    @cached_property
     def carried(self) -> Carried:
-        return self.fit.carried or Carried({}, {})
+        """The carried levels that have an effect by themselves.
+
+        One of a tie has none without the values of the margins that it fixes, which only a row has.
+        """
+        whole = self.fit.carried or Carried({}, {})
+        levels = {name: each for name, each in whole.levels.items() if not self.ties_of([name])}
+        cells = {
+            term.name: whole.cells[term.name][
+                tuple(slice(m.size + len(levels.get(m.name, ()))) for m in term.margins)
+            ]
+            for term in self.terms_with(levels)
+            if term.name in whole.cells
+        }
+        return Carried(levels, cells)
 
     def cells(self, term: Term) -> Array:
         """A term's value in each cell, carried ones included, with an axis for each margin."""
@@ -228,26 +269,17 @@ class Predictor:
         table = self.fit.tuning.get("terms", {})
         return dict(zip(table.get("term", ()), table.get("spread", ()), strict=True)).get(term.name)
 
-    def _tied(self, absorbed: Margin, values: Mapping[str, Any], height: int) -> dict[str, Any]:
-        """An absorbed factor and what it fixes, averaged over the levels that agree with `values`.
-
-        Its effects hold the main effects of those margins, in a way that depends on their coding.
-        """
-        fixed, given = {}, []
-        for name, each in {absorbed.name: np.arange(absorbed.size), **absorbed.fixes}.items():
-            margin = self.margins[name]
-            is_number = margin.levels is None
-            fixed[name] = each.reshape(len(each), -1) if is_number else selector(each, margin.size)
-            given += [name] * (name in values and not is_number)
-        if not given:
-            return {name: self.average(absorbed) @ each for name, each in fixed.items()}
-        wanted = cell_values([repeated(values[name], height) for name in given], height)
-        agree = wanted @ cell_values([fixed[name] for name in given], absorbed.size).T
-        # Where no level agrees, all stand in, as they do for a new level.
-        is_empty = sparse.csr_array(agree.sum(axis=1)[:, None] == 0)
-        agree += is_empty @ sparse.csr_array(self.average(absorbed))
-        weights = sparse.diags_array(1 / agree.sum(axis=1)) @ agree
-        return {name: weights @ each for name, each in fixed.items()}
+    def _rows(
+        self, terms: Sequence[Term], mixtures: Sequence[Mixture], height: int
+    ) -> sparse.csr_array:
+        given, width = {name for each in mixtures for name in each.points}, self.dataset.width
+        total = sparse.csr_array((height, width))
+        for term in terms:
+            held = {m.name: self.average(m) for m in term.margins if m.name not in given}
+            total += in_columns(
+                term, term_cells(term, [*mixtures, *mixtures_of(held)], height), width
+            )
+        return total
 
     def _with_carried(self, term: Term, cells: Array) -> Array:
         """Values for a term's own cells, followed by their average for each carried level."""
@@ -291,42 +323,34 @@ def own_cells(term: Term) -> tuple[slice, ...]:
     return tuple(slice(margin.size) for margin in term.margins)
 
 
-def term_rows(term: Term, values: Mapping[str, Any], shape: tuple[int, int]) -> sparse.csr_array:
-    """One term's part of some rows of the design, from the values of all its margins."""
-    height, width = shape
-    cells = cell_values([repeated(values[m.name], height) for m in term.margins], height)
+def in_columns(term: Term, cells: sparse.csr_array, width: int) -> sparse.csr_array:
+    """One term's part of some rows of the design, from the values of its cells."""
     return cells @ term.coding @ selector(term.columns, width)
-
-
-def cell_values(margins: Sequence[Any], height: int) -> sparse.csr_array:
-    """In each row, every product of one value from each margin, the first varying fastest."""
-    ones = sparse.csr_array(np.ones((height, 1)))
-    return reduce(_row_products, map(sparse.csr_array, margins), ones)
-
-
-def repeated(rows: Any, height: int) -> sparse.csr_array:
-    """These rows, or one row as many times."""
-    rows = sparse.csr_array(rows)
-    return rows if rows.shape[0] == height else rows[np.zeros(height, dtype=int)]
 
 
 def less_row(rows: sparse.csr_array, row: sparse.csr_array) -> sparse.csr_array:
     return rows - repeated(row, rows.shape[0])
 
 
-def _cells(margins: Sequence[Margin]) -> dict[str, sparse.csr_array]:
+def all_cells(margins: Sequence[Margin]) -> dict[str, sparse.csr_array]:
     """Each margin's values in all the cells of these, the first varying fastest."""
     sizes = [margin.size for margin in margins]
     codes = np.indices(sizes).reshape(len(sizes), math.prod(sizes), order="F")
     return {m.name: selector(each, m.size) for m, each in zip(margins, codes, strict=True)}
 
 
-def _row_products(fast: sparse.csr_array, slow: sparse.csr_array) -> sparse.csr_array:
-    first = fast.tocoo()
-    pairs = slow[first.row].tocoo()
-    columns = pairs.col.astype(np.int64) * fast.shape[1] + first.col[pairs.row]
-    entries = first.data[pairs.row] * pairs.data, (first.row[pairs.row], columns)
-    return sparse.csr_array(entries, (fast.shape[0], fast.shape[1] * slow.shape[1]))
+def _combinations_with(margin: Margin, points: pd.DataFrame) -> sparse.csr_array:
+    """For a factor of combined levels, the average of those that have each point's labels."""
+    assert isinstance(margin.levels, pd.MultiIndex)
+    own, wanted = {}, {}
+    for at, name in enumerate(margin.reads):
+        if name in points:
+            codes, labels = margin.levels.get_level_values(at).factorize()
+            own[str(at)] = selector(codes, len(labels))
+            found = encode_known(points[name].to_numpy(), labels, name)
+            wanted[str(at)] = selector(found, len(labels))
+    mixture = Tie(next(iter(own)), own, frozenset(own)).agreeing(wanted)
+    return mixture.loads @ mixture.weights
 
 
 def _names(margins: Iterable[Margin]) -> set[str]:

@@ -199,7 +199,7 @@ class RegressionResults(ShrinkageResults):
         unseen = replace(
             Unseen.read(given, terms),
             fills_declared=fit.recipe.method.pools and has_declared,
-            carried=self._predictor.carried.levels,
+            carried=fit.carried.levels if fit.carried else {},
         )
         if exog is None:
             return {}, None

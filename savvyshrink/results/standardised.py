@@ -24,9 +24,9 @@ def expected_at_average(dataset: Dataset, fit: Fit, family: Family) -> dict[str,
     if not tables:
         return {}
     weights = {m.name: predictor.level_weights(m)[None] for m, *more in tables.values() if not more}
+    values = ({m.name: weights[m.name] for m in factors} for factors in tables.values())
     averaged = [
-        predictor.substitute({m.name: weights[m.name] for m in factors}).params(fit.params)[:, 0]
-        for factors in tables.values()
+        predictor.substitute(v, predictor.ties_of(v)).params(fit.params)[:, 0] for v in values
     ]
 
     def total(block: Block) -> Array:

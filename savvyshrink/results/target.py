@@ -59,7 +59,7 @@ def carry_over(old: Predictor, dataset: Dataset) -> Array:
     Terms are matched by their variables, and levels by their labels. A new level gets the old
     levels' average, and a variable that has gone is held at its average.
     """
-    matches = _matches(old, dataset)
+    matches = _matches(old.dataset, dataset)
     if old.margins and not matches:
         raise ValueError("The results in target share no variable with this model.")
     for margin, new in matches.items():
@@ -82,33 +82,57 @@ def find_carried(target: Any, dataset: Dataset) -> Carried | None:
     ):
         return None
     old = Predictor(target.model.dataset, target.record)
-    pairs = (
-        (margin, new) for margin, new in _matches(old, dataset).items() if new.levels is not None
-    )
-    lost = {
-        new.name: labels for margin, new in pairs if len(labels := _lost(old, margin, dataset, new))
-    }
+    # Each new factor looks for its own, since an absorbed one may be written in a term as well.
+    sources = _matches(dataset, old.dataset)
+    factors = {new: margin for new, margin in sources.items() if new.levels is not None}
+    lost = {n.name: labels for n, m in factors.items() if len(labels := _lost(old, m, dataset, n))}
+    # What an absorbed factor fixes has its main effect there, so cannot be carried without it.
+    for name in (name for m in dataset.margins.values() if m.name not in lost for name in m.fixes):
+        lost.pop(name, None)
     if not lost:
         return None
-    aims = _aims(old, dataset, lost).items()
-    return Carried(
-        lost, {t.name: cells for t, cells in aims if any(m.name in lost for m in t.margins)}
-    )
+    aims = _aims(old, dataset, lost)
+    written = (t for t in aims if t.columns and any(m.name in lost for m in t.margins))
+    cells = {term.name: aims[term] for term in written}
+    for new in (new for new in factors if new.fixes and new.name in lost):
+        # The old average is no value for a level that is new, so nothing is measured from that.
+        is_new = positions(old.all_levels(factors[new]), _with_lost(new, lost)) < 0
+        cells[new.name] = np.where(is_new, np.nan, _absorbed_aims(new, aims, lost))
+    return Carried(lost, cells)
 
 
-def _matches(old: Predictor, dataset: Dataset) -> dict[Margin, Margin]:
-    """For each old margin, the new one of its kind that reads the same variables, if any does."""
-    margins, matches = {m.name: m for term in dataset.terms for m in term.margins}.values(), {}
-    for margin in old.margins.values():
+def _absorbed_aims(
+    absorbed: Margin, aims: Mapping[Term, Array], lost: Mapping[str, pd.Index]
+) -> Array:
+    """Its own, and those of the implied main effects that are the same factor by other names."""
+    labels = _with_lost(absorbed, lost)
+    total = np.zeros(len(labels))
+    for term, cells in aims.items():
+        if term.levels is not None and (term.absorbed or not term.columns):
+            at = positions(_with_lost(term.margins[0], lost), labels)
+            if term.margins[0].reads == absorbed.reads and (at >= 0).all():
+                total += cells[at]
+    return total
+
+
+def _matches(dataset: Dataset, other: Dataset) -> dict[Margin, Margin]:
+    """For each margin, the other's of its kind that reads the same variables, if any does."""
+    matches = {}
+    for margin in dataset.margins.values():
         alike = [
             each
-            for each in margins
+            for each in other.margins.values()
             if (each.levels is None) == (margin.levels is None)
             and set(each.reads) == set(margin.reads)
         ]
         if alike:
             matches[margin] = max(alike, key=lambda each: (each.name == margin.name, each.size))
     return matches
+
+
+def _with_lost(factor: Margin, lost: Mapping[str, pd.Index]) -> pd.Index:
+    assert factor.levels is not None
+    return factor.levels.append(lost[factor.name]) if factor.name in lost else factor.levels
 
 
 def _lost(old: Predictor, margin: Margin, dataset: Dataset, new: Margin) -> pd.Index:
@@ -133,7 +157,7 @@ def _lost(old: Predictor, margin: Margin, dataset: Dataset, new: Margin) -> pd.I
 
 def _aims(old: Predictor, dataset: Dataset, lost: Mapping[str, pd.Index]) -> dict[Term, Array]:
     """The old predictor, as values in the cells of new terms that have the `lost` levels too."""
-    matches, aims = _matches(old, dataset), dict[Term, Array]()
+    matches, aims = _matches(old.dataset, dataset), dict[Term, Array]()
     parts = {m.name: _parts(old, m, dataset, matches.get(m), lost) for m in old.margins.values()}
     for term in old.dataset.terms:
         cells = old.cells(term)
@@ -156,8 +180,7 @@ def _parts(
         weights = old.all_weights(margin)
         if new is None or new.levels is None:
             return [(None, lambda v: v @ weights[:, None])]
-        wanted = [new.levels, lost[new.name]] if new.name in lost else [new.levels]
-        at = np.concatenate([positions(old.all_levels(margin), labels) for labels in wanted])
+        at = positions(old.all_levels(margin), _with_lost(new, lost))
         is_known = (at >= 0) & (weights[at] > 0)
         return [(new, lambda v: np.where(is_known, v[..., at], v @ weights[:, None]))]
     if new is None:
@@ -221,9 +244,8 @@ def _place(cells: Array, parts: Sequence[Part], dataset: Dataset) -> Iterator[tu
         return sum(margin.name in names for margin in term.margins), -len(term.margins)
 
     # A function of some margins is also one of those and any further factors.
-    able = (
-        t for t in dataset.terms if all(m.name in names or m.levels is not None for m in t.margins)
-    )
+    terms = dataset.spanned_terms
+    able = (t for t in terms if all(m.name in names or m.levels is not None for m in t.margins))
     home = max(able, key=fit, default=None)
     if home is None:
         return

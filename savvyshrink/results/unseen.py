@@ -1,7 +1,7 @@
 """Predicting rows with a level that has no column, from the average of those that have one."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,14 +11,25 @@ from savvyshrink.families.family import linear_predictor
 from savvyshrink.inference.covariance import Covariance
 from savvyshrink.linalg.matrices import Array, BlockMatrix, to_sparse
 from savvyshrink.results.hypotheses import selector
+from savvyshrink.results.mixtures import (
+    Mixture,
+    Tie,
+    cell_values,
+    mixtures_for,
+    mixtures_of,
+    repeated,
+    term_cells,
+    unravel,
+)
 from savvyshrink.results.predictor import (
     Predictor,
+    all_cells,
     by_margin,
-    cell_values,
     factors_of,
+    in_columns,
     numbers_of,
-    term_rows,
 )
+from savvyshrink.results.record import Carried
 from savvyshrink.rows.table import Block
 from savvyshrink.terms import Term
 
@@ -40,7 +51,7 @@ class Move:
     rows: Array
     loads: sparse.csr_array
     steps: sparse.csr_array
-    offsets: Array | float
+    offsets: Array
 
     def times(self, params: Array) -> Array:
         """The change in the rows' products with `params`."""
@@ -65,25 +76,27 @@ class Averaging:
         For each factor, its levels' weights in the average.
     positions : dict
         For each factor, its `Margin.positions`.
+    ties : list of Tie
+        Each with the absorbed levels that count in an average.
+    carried : Carried
     width : int
-    offsets : dict
-        The `Predictor.offsets` of each term that has any, by its name.
     """
 
     terms: Sequence[Term]
     weights: Mapping[str, Array]
     positions: Mapping[str, Any]
+    ties: Sequence[Tie]
+    carried: Carried
     width: int
-    offsets: Mapping[str, Array]
 
     @classmethod
     def of(cls, predictor: Predictor) -> "Averaging":
         factors = [margin for margin in predictor.margins.values() if margin.levels is not None]
         weights = {factor.name: predictor.level_weights(factor) for factor in factors}
         positions = {factor.name: factor.positions for factor in factors}
-        terms = predictor.terms_with(weights)
-        offsets = {t.name: predictor.offsets(t) for t in terms if t.name in predictor.carried.cells}
-        return cls(terms, weights, positions, predictor.dataset.width, offsets)
+        ties = [tie.among(weights[name] > 0) for name, tie in predictor.ties.items()]
+        terms, carried = predictor.terms_with(weights), predictor.fit.carried or Carried({}, {})
+        return cls(terms, weights, positions, ties, carried, predictor.dataset.width)
 
     def moves(self, margins: Margins) -> Iterator[Move]:
         """One for each set of unseen levels that come together."""
@@ -95,26 +108,50 @@ class Averaging:
         codes = np.column_stack([kinds[name] for name in factors])
         for pattern in np.unique(codes[codes.any(axis=1)], axis=0):
             rows = np.flatnonzero((codes == pattern).all(axis=1))
-            new = {f: self._stand_in(f, c) for f, c in zip(factors, pattern, strict=True) if c}
-            values = {name: each[rows] for name, each in margins.items()}
-            terms = [t for t in self.terms if any(m.name in new for m in t.margins)]
-            loads, steps = zip(*(self._term_move(t, new, values) for t in terms), strict=True)
-            offsets = sum(self._offsets(t, values) for t in terms if t.name in self.offsets)
-            yield Move(rows, sparse.hstack(loads, "csr"), sparse.vstack(steps, "csr"), offsets)
+            new = {name: code for name, code in zip(factors, pattern, strict=True) if code}
+            yield self._move(rows, new, {name: each[rows] for name, each in margins.items()})
 
-    def _offsets(self, term: Term, values: Margins) -> Array:
-        """One term's, for rows that have the same unseen levels."""
-        offsets, given = self.offsets[term.name], list[Any]()
-        for axis, margin in reversed(list(enumerate(term.margins))):
-            own, size = values[margin.name], offsets.shape[axis]
-            if margin.levels is None or own[0] >= 0:
-                given.insert(0, own if margin.levels is None else selector(own, size))
-                continue
-            weights = self._stand_in(margin.name, own[0])
-            # The average of the known levels counts each carried one as it does any other.
-            carried = np.full(size - margin.size, weights.max() * (own[0] == -1))
-            offsets = np.average(offsets, axis, np.append(weights, carried))
-        return cell_values(given, len(own)) @ np.ravel(offsets, order="F")
+    def _move(self, rows: Array, new: Mapping[str, int], values: Margins) -> Move:
+        """For rows in which the `new` factors have the same kinds of unseen level.
+
+        The rows were read as `start`, and are to be at `end`. The target's value there falls short
+        of its value where they truly are, at `aimed`, by the offsets.
+        """
+        height, sizes = len(rows), {name: len(each) for name, each in self.weights.items()}
+        known = {
+            n: selector(v, sizes[n]) if n in sizes else v for n, v in values.items() if n not in new
+        }
+        given = mixtures_of(known)
+        given += [self._tied(t, new[t.name]).regressed(known) for t in self.ties if t.name in new]
+        end = given + [Mixture.of_one(name, self._stand_in(name, c)) for name, c in new.items()]
+        start = mixtures_of(known | {name: selector([0], sizes[name]) for name in new})
+        carried = {name: values[name] for name, code in new.items() if code == 1}
+        aimed = [Mixture.of(n, selector(v, int(v.max()) + 1)) for n, v in carried.items()] + given
+        aimed += [self._with_carried(name, code) for name, code in new.items()]
+
+        loads, steps, offsets = [], [], np.zeros(height)
+        for term in (t for t in self.terms if any(m.name in new for m in t.margins)):
+            for sign, mixtures in (1, end), (-1, start):
+                used, cells = _by_cell(term, mixtures, height)
+                loads.append(sign * used)
+                steps.append(in_columns(term, cells, self.width))
+            if (aims := self.carried.cells.get(term.name)) is not None:
+                for sign, mixtures in (1, aimed), (-1, end):
+                    used, cells = _by_cell(term, mixtures, height, aims.shape)
+                    offsets += sign * used @ (cells @ np.nan_to_num(aims).ravel(order="F"))
+        return Move(rows, sparse.hstack(loads, "csr"), sparse.vstack(steps, "csr"), offsets)
+
+    def _tied(self, tie: Tie, code: int) -> Tie:
+        """A carried level is measured from those that the target had too."""
+        if code < 0:
+            return tie
+        return tie.among(~np.isnan(self.carried.cells[tie.name][tie.points[tie.name].indices]))
+
+    def _with_carried(self, factor: str, code: int) -> Mixture:
+        """`_stand_in`, where the average counts each carried level as it does any other."""
+        weights, count = self._stand_in(factor, code), len(self.carried.levels.get(factor, ()))
+        weights = np.append(weights, np.full(count, weights.max() * (code == -1)))
+        return Mixture.of_one(factor, weights / weights.sum())
 
     def _stand_in(self, factor: str, code: int) -> Array:
         """The weights of the average, or for an ordered category those of its two neighbours."""
@@ -126,54 +163,46 @@ class Averaging:
         weights[known] = np.maximum(1 - np.abs(np.arange(len(known)) - rank), 0)
         return weights
 
-    def _term_move(self, term: Term, new: Mapping[str, Array], values: Margins) -> tuple[Any, Any]:
-        """A step for each cell of the term's other margins that these rows have."""
-        known = [margin for margin in term.margins if margin.name not in new]
-        given = [
-            values[m.name] if m.levels is None else selector(values[m.name], m.size) for m in known
-        ]
-        loads = cell_values(given, len(values[term.margins[0].name]))
-        cells = np.unique(loads.indices)
-        codes = np.unravel_index(cells, [m.size for m in known], order="F") if known else ()
-        held = {m.name: selector(each, m.size) for m, each in zip(known, codes, strict=True)}
-        average = {name: weights[None] for name, weights in new.items()}
-        first = {name: selector([0], len(self.weights[name])) for name in new}
-        end, start = (
-            term_rows(term, held | at, (len(cells), self.width)) for at in (average, first)
-        )
-        return loads[:, cells], end - start
-
 
 @dataclass(frozen=True)
 class Spreads:
-    """The variance of a new level's own effect in each term, about its numbers' means."""
+    """The variance of an unseen level's own effect in each term, about its numbers' means.
 
-    variances: Sequence[tuple[Term, float]]
+    Attributes
+    ----------
+    variances : list of (Term, float, float)
+        For a carried level, and for a new one.
+    means : dict
+    """
+
+    variances: Sequence[tuple[Term, float, float]]
     means: Mapping[str, Array]
 
     @classmethod
-    def of(cls, predictor: Predictor, averaging: Averaging) -> "Spreads":
-        def variance(term: Term) -> float:
-            spread = predictor.prior_spread(term)
-            if spread is None:
-                return _observed_variance(term, predictor.fit.params, averaging.weights)
-            return spread**2
+    def of(cls, predictor: Predictor) -> "Spreads":
+        fit, terms = predictor.fit, [t for t in predictor.dataset.terms if factors_of(t)]
 
-        numbers = [margin for term in averaging.terms for margin in numbers_of(term)]
-        means = {margin.name: predictor.average(margin) for margin in numbers}
-        return cls([(term, variance(term)) for term in averaging.terms], means)
+        def variances(term: Term) -> tuple[float, float]:
+            if (spread := predictor.prior_spread(term)) is None:
+                return (_observed_variance(predictor, term, fit.params),) * 2
+            # The prior's spread is about the target, whose own levels differ too.
+            target = fit.recipe.target
+            aimed = 0.0 if target is None else _observed_variance(predictor, term, target)
+            return spread**2, spread**2 + aimed
+
+        means = {m.name: predictor.average(m) for term in terms for m in numbers_of(term)}
+        return cls([(term, *variances(term)) for term in terms], means)
 
     def of_rows(self, margins: Margins) -> Array | float:
         """What the unseen levels of each row add to its variance."""
         total: Any = 0.0
-        for term, variance in self.variances:
-            codes = [(margins[factor.name], factor.size) for factor in factors_of(term)]
-            share = np.any([(each < 0) | (each >= size) for each, size in codes], axis=0)
-            for number in numbers_of(term):
-                share = share * np.square(margins[number.name] - self.means[number.name]).sum(
-                    axis=1
-                )
-            total = total + variance * share
+        for term, of_carried, of_new in self.variances:
+            is_new = np.any([margins[m.name] < 0 for m in factors_of(term)], axis=0)
+            is_carried = np.any([margins[m.name] >= m.size for m in factors_of(term)], axis=0)
+            variances = np.where(is_new, of_new, is_carried * of_carried)
+            for m in numbers_of(term):
+                variances *= np.square(margins[m.name] - self.means[m.name]).sum(axis=1)
+            total = total + variances
         return total
 
 
@@ -185,12 +214,27 @@ def moved(block: Block, params: Array, moves: Iterable[Move]) -> Array:
     return eta
 
 
-def _observed_variance(term: Term, params: Array, weights: Mapping[str, Array]) -> float:
-    """Without a prior, the variance of the estimates, less what lower terms account for."""
-    cells, inflation = by_margin(term, term.coding @ params[term.columns]), 1.0
+def _by_cell(
+    term: Term, mixtures: Sequence[Mixture], height: int, shape: Sequence[int] = ()
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """`term_cells` as a product, through the combinations of averages that these rows have."""
+    mixtures = mixtures_for(term, mixtures)
+    loads = cell_values([repeated(each.loads, height) for each in mixtures], height)
+    used, sizes = np.unique(loads.indices), [each.loads.shape[1] for each in mixtures]
+    picks = map(selector, unravel(used, sizes), sizes)
+    at = [replace(each, loads=pick) for each, pick in zip(mixtures, picks, strict=True)]
+    return loads[:, used], term_cells(term, at, len(used), shape)
+
+
+def _observed_variance(predictor: Predictor, term: Term, params: Array) -> float:
+    """The variance of a term's cells, with other margins at their averages, less lower terms'."""
+    values = all_cells(term.margins)
+    terms = [t for t in predictor.dataset.terms if set(t.margins) >= set(term.margins)]
+    rows = predictor.rows(predictor.terms_moved_by(values) if term.absorbed else terms, values)
+    cells, inflation = by_margin(term, rows @ params), 1.0
     for factor in factors_of(term):
         axis = term.margins.index(factor)
-        cells = cells.compress(weights[factor.name] > 0, axis)
+        cells = cells.compress(predictor.level_weights(factor) > 0, axis)
         cells = cells - cells.mean(axis, keepdims=True)
         inflation *= cells.shape[axis] / max(cells.shape[axis] - 1, 1)
     return inflation * float(np.mean(cells**2))

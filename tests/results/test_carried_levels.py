@@ -109,11 +109,19 @@ def test_it_agrees_with_a_column_of_zeros():
     res = fit("y ~ x + C(area)", NEW, target=old)
     listed = fit("y ~ x + C(area, levels=range(12))", NEW, target=old)
     assert_close(res.predict(OLD), listed.predict(OLD), 0, floor=0.005)
-    variance = res.posterior.get_prediction(NEW[:1].assign(area=99), unseen="average").se_mean ** 2
-    assert_close(res.get_prediction(NEW[:1].assign(area=7)).se_mean ** 2, variance)
+    new, carried = res.get_prediction(NEW[:2].assign(area=[99, 7], x=3), unseen="average").se_mean
+    assert_close(new**2 - carried**2, old.effects("area").effect.drop(GONE).var())
     # Its own change, less the share of both such changes that is in the average.
     spread = res.tuning["terms"].spread["C(area)"]
     assert_close(res.effects("area").std_err[GONE], spread * np.sqrt(1 - 2 / 12 + 2 / 144))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(area)", "y ~ x * C(area)"])
+def test_a_brand_new_levels_interval_covers(formula):
+    old, new = (year(seed, range(400, 1000), 1000, 10) for seed in (0, 1))
+    res, rows = fit(formula, new, target=fit(formula, old)), year(1, range(400), 1000, 10)
+    limits = res.get_prediction(rows, unseen="average").conf_int(obs=True)
+    assert 0.93 < rows.y.between(*np.asarray(limits).T).mean() < 0.97
 
 
 def test_an_unseen_level_of_another_factor_beside_it():
