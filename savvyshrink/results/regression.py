@@ -223,7 +223,7 @@ class RegressionResults(ShrinkageResults):
         params, scale, covariance = self.record.params, self.scale, self._covariance
         variance = covariance.of_rows()
         reading, averaging = self._reading(exog, given)
-        spreads = averaging and Spreads.of(self._predictor, averaging)
+        spreads = averaging and Spreads.of(self._predictor)
         for_new = self._with_prior._covariance if averaging else covariance
 
         def evaluate(block: Block, margins: Margins = _NO_MARGINS) -> Array:
