@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from savvyshrink.linalg.matrices import Array
+from savvyshrink.results.margins import MarginalEffects
 
 # The variances of statsmodels' time series models, and the switching models' probabilities.
 TIME_SERIES_NUISANCE = re.compile(r"sigma2\b.*|(sqrt\.)?(var|cov)\..*|p\[\d+->\d+\].*")
@@ -215,10 +216,13 @@ def _multinomial(read: OtherFit, model: Any) -> OtherFit:
 
 
 def _marginal_effects(margins: Any, cov: Any) -> OtherFit:
-    """What ``get_margeff()`` returns. It uses the normal distribution."""
+    """What ``get_margeff()`` returns. statsmodels' tests are normal, whatever its fit's are."""
     model, rows = margins.results.model, margins.summary_frame().index
     cov = np.atleast_2d(margins.margeff_cov) if cov is None else cov
     known: dict[str, Any] = {"response": model.endog_names, "nobs": margins.results.nobs}
+    if isinstance(margins, MarginalEffects):
+        fit = margins.results
+        known |= {"use_t": fit.use_t, "df_resid": fit.df_resid, "df_tests": fit.df_resid_inference}
     if "MNLogit" not in _kinds(model):
         return OtherFit(pd.Series(np.ravel(margins.margeff), rows), cov, **known)
     variables = list(rows.get_level_values("exog")[: len(margins.margeff)])

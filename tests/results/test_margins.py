@@ -203,3 +203,14 @@ def test_tests_and_intervals_follow_use_t(errors, df):
     limits = stats.t.interval(0.9, df, effects.margeff, effects.margeff_se)
     assert_close(effects.conf_int(0.1).T, limits)
     assert "P>|t|" in effects.summary().as_text()
+
+
+@pytest.mark.parametrize("use_t", [False, True])
+@pytest.mark.parametrize("options", [{}, {"cov_type": "cluster", "cov_kwds": {"groups": "year"}}])
+def test_shrinking_them_keeps_their_tests(use_t, options):
+    model = ss.ShrinkageGLM.from_formula("count ~ x1 + x2 + g", survey(), family="poisson")
+    margins = model.fit("ML", use_t=use_t, **options).get_margeff()
+    res = ss.shrink(margins)
+    assert res.use_t == use_t
+    assert_close(res.pvalues, margins.pvalues)
+    assert_close(res.conf_int(), margins.conf_int())
