@@ -116,8 +116,10 @@ class FormulaDesign:
         is_new = any_of(values[name] < 0 for name in levels if unseen.of(name) == "nan")
         if is_new is not None:
             frame, values = frame.drop(missing=is_new), {k: v[~is_new] for k, v in values.items()}
+        if not len(frame):
+            return NewRows(frame, None, {})
         known = values | {name: _or_first(values[name], len(levels[name])) for name in levels}
-        x = FormulaMatrix(self.layout, known, len(frame)) if len(frame) else None
+        x = FormulaMatrix(self.layout, known, len(frame))
         wanted = values.items() if unseen.is_filled else ()
         return NewRows(frame, x, {name: self._as_margin(name, each) for name, each in wanted})
 

@@ -166,3 +166,11 @@ def test_nothing_is_square_in_the_levels():
     tracemalloc.stop()
     assert list(rows) == ["Intercept (average over 20000 of 20001 levels)", "x"]
     assert peak < 200e6
+
+
+def test_slopes_beside_absorbed_effects_that_hold_their_main_effects():
+    terms = "x + x:C(school) + C(a):small"
+    res = ss.ShrinkageOLS.from_formula(f"y ~ {terms}", DF, absorb=["school", "a"]).fit("OLS")
+    theirs = smf.ols("y ~ x * C(school, Sum) + C(a) * small", DF).fit()
+    row = printed(res.summary())["x (average over school)"]
+    assert_printed(row[:2], [theirs.params["x"], theirs.bse["x"]])

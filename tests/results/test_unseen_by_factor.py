@@ -85,3 +85,9 @@ def test_a_categorical_that_is_computed_with():
     assert np.isnan(res.predict(new, unseen={"size": "nan"})).tolist() == [False, True]
     with pytest.raises(ValueError, match="huge"):
         res.predict(new, unseen={"firm": "nan"})
+
+
+def test_every_row_may_be_missing_beside_an_average():
+    df = survey()
+    res = ss.ShrinkageOLS.from_formula("y ~ x1 + g + C(firm)", df).fit()
+    assert res.predict(df.assign(g="new"), unseen={"g": "nan", "firm": "average"}).isna().all()
