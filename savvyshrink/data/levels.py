@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from savvyshrink.linalg.matrices import Array
 # What pandas calls labels of several types, and those among which there may be text.
 MIXED = {"mixed", "mixed-integer"}
 WITH_TEXT = MIXED | {"string"}
+# pandas hashes an index when it is first searched, and to a second thread it then seems to repeat.
+_SEARCHING = Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +127,7 @@ def positions(levels: pd.Index, labels: pd.Index) -> Array:
         parts = zip(levels.levels, labels.levels, labels.codes, strict=True)
         codes = [positions(known, given).take(at) for known, given, at in parts]
         recoded = pd.MultiIndex(levels.levels, codes, verify_integrity=False)
-        return np.where(np.min(codes, axis=0) < 0, -1, levels.get_indexer(recoded))
+        return np.where(np.min(codes, axis=0) < 0, -1, _search(levels, recoded))
     if levels.dtype == labels.dtype and not isinstance(levels.dtype, np.dtype):
         # This hashes Arrow's text where it lies, and makes no Python objects.
         codes = levels.append(labels).array.factorize()[0][len(levels) :]
@@ -134,7 +137,7 @@ def positions(levels: pd.Index, labels: pd.Index) -> Array:
         ends = [pd.MultiIndex.from_arrays([each.left, each.right]) for each in (levels, labels)]
         return np.where(levels.closed == labels.closed, ends[0].get_indexer(ends[1]), -1)
     known, given = (each.astype(int) if each.dtype == bool else each for each in (levels, labels))
-    found, types = known.get_indexer(given), {levels.inferred_type, labels.inferred_type}
+    found, types = _search(known, given), {levels.inferred_type, labels.inferred_type}
     for read in (_spelled, _parsed) if len(types) > 1 and types & WITH_TEXT else ():
         if (is_new := found < 0).any():
             # Of "01" and "001", neither is the number 1 more than the other.
@@ -142,6 +145,11 @@ def positions(levels: pd.Index, labels: pd.Index) -> Array:
             clear = np.flatnonzero(~keys.duplicated(keep=False))
             found[is_new] = np.append(clear, -1)[keys[clear].get_indexer(read(labels[is_new]))]
     return found
+
+
+def _search(levels: pd.Index, labels: pd.Index) -> Array:
+    with _SEARCHING:
+        return levels.get_indexer(labels)
 
 
 def _spelled(labels: pd.Index) -> pd.Index:

@@ -1,6 +1,7 @@
 """A label means the same whatever its type, and an order the same whatever its reference."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.dataframe as dd
 import matplotlib.pyplot as plt
@@ -106,3 +107,12 @@ def test_a_category_that_levels_leaves_out_still_parts_its_neighbours():
 def test_a_level_that_is_no_category_keeps_its_place():
     res = ss.ShrinkageOLS.from_formula("y ~ C(band, levels=[*MOVED, 'endless'])", banded()).fit()
     assert res.effects("band").index.tolist() == [*BANDS, "endless"]
+
+
+def test_threads_may_match_labels_to_the_same_levels_at_once():
+    labels = pd.Index([7, 5])
+    with ThreadPoolExecutor(4) as pool:
+        for _ in range(30):
+            levels = pd.Index(np.arange(50_000)[::-1])
+            for found in pool.map(positions, [levels] * 4, [labels] * 4):
+                assert found.tolist() == [49_992, 49_994]
