@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from savvyshrink.families.family import Family, linear_predictor
+from savvyshrink.families.family import EPS, Family, linear_predictor
 from savvyshrink.irls.response import ResponseSummary
 from savvyshrink.linalg.matrices import Array, premultiply
 from savvyshrink.moments.dummies import LargeFactors
@@ -120,7 +120,7 @@ class Steps:
                 mu = family.mean(eta)
                 # A row on a bound is made heavy, or it would cut every other row's step short.
                 brake = np.fmax(ON_BOUND * slack / family.slack(eta), 1) ** 2 if slack else None
-                ratio = family.curvature_ratio(block.y, mu) if observed else brake
+                ratio = np.fmax(family.curvature_ratio(block.y, mu), EPS) if observed else brake
                 working = family.working(block, eta, mu, ratio)
                 deviance = family.deviance(block, eta, mu)
                 assert working.weights is not None
