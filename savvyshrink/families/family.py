@@ -18,8 +18,8 @@ from savvyshrink.linalg.matrices import Array
 from savvyshrink.rows.table import Block
 
 EPS = float(np.finfo(float).eps)
-# A mean this small still has a square.
-TINY_MEAN = 1e-150
+# A mean between this and its reciprocal still has a cube.
+TINY_MEAN = 1e-100
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Family:
         mu = special.expit(eta) if type(self.link) is links.Logit else self.link.inverse(eta)
         if self.support.is_binomial:
             return np.minimum(np.maximum(mu, EPS), 1 - EPS)
-        return np.maximum(mu, TINY_MEAN) if self.has_log_link else mu
+        return mu.clip(TINY_MEAN, 1 / TINY_MEAN) if self.has_log_link else mu
 
     def clipped_inverse(self, eta: Array) -> Array:
         """μ, with a linear predictor beyond its bounds taken to be on them."""
@@ -175,6 +175,8 @@ class Family:
             return mu
         if type(self.link) is links.Logit:
             return mu * (1 - mu)
+        if isinstance(self.link, links.LogC):
+            return mu - 1
         slope = self.link.inverse_deriv(eta)
         # Probit, CLogLog and the other links onto (0, 1) all subclass Logit.
         if not isinstance(self.link, links.Logit):
@@ -192,6 +194,8 @@ class Family:
     def variance(self, mu: Array) -> Array:
         if isinstance(self.source, families.Poisson):
             return mu
+        if isinstance(self.source, families.NegativeBinomial):
+            return mu * (1 + self.alpha * mu)
         return mu * (1 - mu) if self.support.is_binomial else self.source.variance(mu)
 
     def variance_slopes(self, mu: Array) -> tuple[Array, Array | float]:
@@ -215,6 +219,15 @@ class Family:
 
     def deviance(self, block: Block, eta: Array, mu: Array) -> float:
         """The deviance. statsmodels' caps it where ``y/μ``, or a probability, is tiny."""
+        deviance = self._deviance(block, eta, mu)
+        if self.has_log_link and np.abs(eta).max(initial=0.0) > -math.log(TINY_MEAN):
+            # Where an outlier's mean is clipped, its deviance goes on in a straight line.
+            slopes = 2 * (mu - block.y) * (mu / self.variance(mu))
+            beyond = (eta - np.log(mu)) * (not self.support.is_binomial)
+            deviance += block.total(slopes * beyond)
+        return deviance
+
+    def _deviance(self, block: Block, eta: Array, mu: Array) -> float:
         y, source = block.y, self.source
         if isinstance(source, families.Gamma):
             return 2 * block.total((y - mu) / mu - np.log(y / mu))
@@ -273,7 +286,7 @@ class Family:
         """The derivative in η of the log of the working weight, ``μ'²/V(μ)``."""
         if self.is_canonical:
             return self.bend(mu)
-        relative = self.source.variance.deriv(mu) * self.slope(eta, mu) / self.variance(mu)
+        relative = self.variance_slopes(mu)[0] * self.slope(eta, mu) / self.variance(mu)
         return 2 * self.bend(mu) - relative
 
     @property

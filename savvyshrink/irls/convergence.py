@@ -41,6 +41,17 @@ def converge(steps: Steps, propose: Propose, control: Control, start: Point | No
     return iterate(Path.at(start), propose, _Convergence(steps, control.tol), control)
 
 
+def finish(steps: Steps, path: Path, propose: Propose, control: Control) -> Path:
+    """Go on under a fixed penalty, where Fisher scoring has not settled.
+
+    Off the canonical link a row's deviance can bend far more sharply than its weight says.
+    """
+    stiff = replace(steps, stiff=True)
+    start = stiff.at(path.end.params) or path.end
+    path = iterate(replace(path, end=start), propose, _Convergence(stiff, control.tol), control)
+    return replace(path, end=steps.at(path.end.params) or path.end)
+
+
 def maximise(
     steps: Steps, control: Control, start: Point | None = None
 ) -> tuple[Path, Separation | None]:
@@ -49,11 +60,14 @@ def maximise(
 
     def until_separated(point: Point, proposal: Array) -> Move:
         nonlocal separation
-        if point.decrement <= rule.negligible(point) and (
-            separation := find_separation(steps, point)
-        ):
+        is_settling = point.decrement <= rule.negligible(point)
+        if is_settling and (separation := find_separation(steps, point)):
             return Move(point, 0.0, "separation")
-        return rule(point, proposal)
+        move = rule(point, proposal)
+        # Under a heavy-tailed link the weights vanish first, and take the evidence with them.
+        if move.point.problem.gram.rank < point.problem.gram.rank and not is_settling:
+            separation = find_separation(steps, point)
+        return Move(point, 0.0, "separation") if separation else move
 
     start = start or starting_point(steps, control.start_params)
     path = iterate(Path.at(start), least_squares, until_separated, control)
@@ -117,6 +131,8 @@ class _Convergence:
             return change <= negligible * (fall < negligible) - SUFFICIENT_DECREASE * length * fall
 
         move, is_blocked = halve(self.steps, point, step, accepts)
+        # Where responses can be negative and means cannot, a zero mean is a bound too.
+        is_blocked |= share < 1 and self.steps.family.support.low < 0
         if is_blocked and move.length * fall < SETTLED * negligible:
             return replace(move, stop_reason="boundary")
         if not move.length:

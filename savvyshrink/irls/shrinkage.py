@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
+from typing import Any
 
 from savvyshrink.estimators.apply import Estimate, estimate
 from savvyshrink.estimators.auto.mixed_model import Link
@@ -16,9 +18,6 @@ from savvyshrink.irls.steps import Point, Steps
 from savvyshrink.linalg.matrices import Array
 from savvyshrink.moments.problem import Problem
 
-# Each of two priors can lead to a fit that asks for the other. After this many steps the one in
-# hand is held, and what is left to do is a descent.
-MAX_LEARNING_STEPS = 40
 # On a log or logit scale, a term with this spread moves rates or odds by a factor of 400.
 WIDEST_SPREAD = 6.0
 
@@ -45,7 +44,8 @@ class ShrinkageStep:
 
     def begin(self, steps: Steps, kept: Held | None) -> None:
         """Start an iteration. `kept` has ML's values, which a step's own only approach."""
-        self._steps, self._kept, self._taken = steps, kept, 0
+        self._steps, self._kept, self._is_held = steps, kept, False
+        self._best: tuple[Any, ...] = (math.inf,)
         # Ridge needs fixed units, or a column's penalty would vanish with its rows' weights.
         self._first = constant_fit(steps).problem if self.recipe.method.name == "RR" else None
 
@@ -59,12 +59,19 @@ class ShrinkageStep:
         problem = point.problem
         if self._kept:
             problem = replace(problem, b=self._kept.solve(problem))
-        self.point, self.problem, self._taken = point, problem, self._taken + 1
-        if self.found and self.recipe.method.has_prior and self._taken > MAX_LEARNING_STEPS:
+        self.point, self.problem = point, problem
+        if self.found and self._is_held:
             self.found = replace(self.found, params=self.found.under_same_penalty(problem))
         else:
             self.dispersion, self.found = self._learn(point, problem)
+            gap = problem.gram.squared_norm(self.found.params - point.params)
+            self._best = min(self._best, (gap, self.dispersion, self.found), key=itemgetter(0))
         return self.found
+
+    def hold(self) -> None:
+        """Learn no more, and keep the penalty that came nearest to reproducing its own fit."""
+        _, self.dispersion, self.found = self._best
+        self._is_held = True
 
     def row_variances(self) -> RowVariances | None:
         """The last estimate's ``x'Πx``, if the method has a prior."""

@@ -11,13 +11,17 @@ from savvyshrink.estimators.table import FIRTH, ML
 from savvyshrink.irls import dispersion, firth, savvy
 from savvyshrink.irls.alpha import with_best_alpha
 from savvyshrink.irls.constraints import Held
-from savvyshrink.irls.convergence import converge, maximise
+from savvyshrink.irls.convergence import converge, finish, maximise
 from savvyshrink.irls.dispersion import Dispersion
 from savvyshrink.irls.loop import Control, Path
 from savvyshrink.irls.separation import Separation, is_leaving
 from savvyshrink.irls.shrinkage import ShrinkageStep
 from savvyshrink.irls.steps import Point, Steps
 from savvyshrink.moments.problem import Problem
+
+# Each of two priors can lead to a fit that asks for the other. After this many steps the best so
+# far is held, and what is left to do is a descent.
+MAX_LEARNING_STEPS = 40
 
 
 @dataclass(frozen=True)
@@ -118,9 +122,17 @@ class Solver:
 
         def run(steps: Steps, start: Point | None) -> Path:
             step.begin(steps, self._kept(steps, recipe, start))
-            if method.has_prior:
-                return converge(steps, step, self.control, start)
-            return savvy.descend(steps, step, self.control)
+            if not method.has_prior:
+                return savvy.descend(steps, step, self.control)
+            learning = replace(self.control, maxiter=min(self.control.maxiter, MAX_LEARNING_STEPS))
+            path = converge(steps, step, learning, start)
+            if (
+                path.stop_reason not in ("maxiter", "stalled")
+                or learning.maxiter == self.control.maxiter
+            ):
+                return path
+            step.hold()
+            return finish(steps, path, step, self.control)
 
         if family.estimates_alpha and method.has_prior:
             steps, path = with_best_alpha(steps, run, step.row_variances)
@@ -174,8 +186,13 @@ def _warm_start(path: Path) -> Point | None:
 
 
 def _final(found: Estimate, path: Path) -> Estimate:
-    """The last proposal, which gains digits for nothing, unless the iteration failed."""
-    return found if path.stop_reason == "tolerance" else replace(found, params=path.end.params)
+    """The last proposal, which gains digits for nothing, unless the iteration failed.
+
+    Along a direction whose weights have vanished it could be anywhere.
+    """
+    has_vanished = path.end.problem.gram.rank < path.start.problem.gram.rank
+    is_sound = path.stop_reason == "tolerance" and not has_vanished
+    return found if is_sound else replace(found, params=path.end.params)
 
 
 def _judged(steps: Steps, path: Path) -> Path:

@@ -87,6 +87,8 @@ class Steps:
         Whether each pass also takes the sum that LW needs.
     observed : bool
         Whether the weights are the observed information, in place of the expected.
+    stiff : bool
+        Whether each row's weight is the greater of the two.
     takes_slopes : bool
         Whether each pass also takes ``X' dw/dη``, for the working weights w.
     """
@@ -98,6 +100,7 @@ class Steps:
     factor: LargeFactors | None = None
     quartic: bool = False
     observed: bool = False
+    stiff: bool = False
     takes_slopes: bool = False
 
     @property
@@ -110,17 +113,14 @@ class Steps:
 
         The deviance is infinite if a mean is invalid.
         """
-        family, observed, takes_slopes = self.family, self.observed, self.takes_slopes
-        slack = self.response.slack
+        family, takes_slopes, slack = self.family, self.takes_slopes, self.response.slack
 
         def reweigh(block: Block) -> tuple[Block, Array]:
             totals = np.zeros(1 + block.x.shape[1] * takes_slopes)
             with np.errstate(all="ignore"):
                 eta = at(block) if callable(at) else linear_predictor(block, at)
                 mu = family.mean(eta)
-                # A row on a bound is made heavy, or it would cut every other row's step short.
-                brake = np.fmax(ON_BOUND * slack / family.slack(eta), 1) ** 2 if slack else None
-                ratio = np.fmax(family.curvature_ratio(block.y, mu), EPS) if observed else brake
+                ratio = self._stiffness(block.y, eta, mu)
                 working = family.working(block, eta, mu, ratio)
                 deviance = family.deviance(block, eta, mu)
                 assert working.weights is not None
@@ -134,6 +134,17 @@ class Steps:
             return working, totals
 
         return reweigh
+
+    def _stiffness(self, y: Array, eta: Array, mu: Array) -> Array | None:
+        """Each row's weight, over Fisher scoring's."""
+        family, slack = self.family, self.response.slack
+        if self.observed:
+            return np.fmax(family.curvature_ratio(y, mu), EPS)
+        # A row on a bound is made heavy, or it would cut every other row's step short.
+        brake = np.fmax(ON_BOUND * slack / family.slack(eta), 1) ** 2 if slack else None
+        if self.stiff and not family.is_canonical:
+            return np.fmax(family.curvature_ratio(y, mu), 1.0 if brake is None else brake)
+        return brake
 
     def at(self, at: Position) -> Point | None:
         """The point at these coefficients or linear predictors; None if a mean is invalid."""

@@ -17,7 +17,7 @@ FAILURES = {
     "maxiter": "The fit did not converge in {steps} steps. Raise maxiter.",
     "boundary": (
         "The fit stopped at the boundary of the valid means, where standard errors do not hold. "
-        "Consider a link that does not restrict the linear predictor, such as log or logit."
+        "Consider another link, such as log for a positive response or logit for a proportion."
     ),
     "stalled": "The fit did not converge: it is stuck far from a solution. Try other start_params.",
 }

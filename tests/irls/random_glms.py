@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from scipy import optimize, sparse
+from scipy import linalg, optimize, sparse
 
 import savvyshrink as ss
 from savvyshrink.rows.table import Block
@@ -46,7 +46,9 @@ class Case:
 
     @property
     def is_bounded(self):
-        """Whether some linear predictors give no valid mean."""
+        """Whether the best means can be on the edge of those that the link gives."""
+        if self.df.y.min() < 0:
+            return self.link != "identity"
         return self.link not in (UNBOUNDED if self.family == "binomial" else {"log"})
 
 
@@ -118,14 +120,18 @@ def _response(rng, family, link, eta):
     return unit * (mean + rng.normal(0, base * noise / 4, len(mean)))
 
 
-def is_separated(res):
-    """By linear programming: whether some direction improves some rows and harms none."""
+def is_separated(res, orthonormal=False):
+    """By linear programming: whether some direction improves some rows and harms none.
+
+    Orthonormal columns are slower, but resolve the tail of a spline.
+    """
     family, y, x = res.model.irls_family, res.model.endog, res.model.exog
     if not family.unreachable:
         return False
     x = x / np.maximum(np.abs(x).max(axis=0), 1e-300)
     rows = np.unique(np.column_stack([family.is_extreme(y) * np.where(y > 0, 1, -1), x]), axis=0)
     side, x = rows[:, 0], rows[:, 1:]
+    x = linalg.orth(x) if orthonormal else x
     moves = sparse.csr_array((side[:, None] * x)[side != 0])
     found = optimize.linprog(
         -moves.sum(axis=0),
@@ -136,13 +142,13 @@ def is_separated(res):
         bounds=(-1, 1),
         options={"primal_feasibility_tolerance": 1e-10, "presolve": False},
     )
-    return -found.fun > 1e-7
+    return found.success and -found.fun > 1e-7
 
 
 def check_ml(case, model):
     res = model.fit("ML")
     if res.record.iteration.separating:
-        assert is_separated(res), "a separation that is not there"
+        assert is_separated(res) or is_separated(res, True), "a separation that is not there"
         return "separated"
     if is_separated(res):
         # A basis function can be 1e-12 in the last row that it separates, too little to prove it.
@@ -187,7 +193,7 @@ def check_shrunk(case, model, method):
     assert np.isfinite(res.params).all()
     if res.stop_reason == "separation":
         assert method != "auto", "the default is infinite"
-        assert is_separated(res), "a separation that is not there"
+        assert is_separated(res) or is_separated(res, True), "a separation that is not there"
     else:
         assert res.converged or (case.is_bounded and res.stop_reason == "boundary"), res.stop_reason
     return res.stop_reason

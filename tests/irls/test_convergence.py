@@ -9,7 +9,7 @@ from samples import assert_close
 from scipy import special
 
 import savvyshrink as ss
-from savvyshrink.irls import shrinkage
+from savvyshrink.irls import solver
 
 WITH_PRIOR = ["auto", "RR", "JS"]
 
@@ -29,6 +29,24 @@ def binomial(formula, df, **options):
 def test_random_glms(seed):
     for check in checks(seed, most_rows=50_000 if seed < 6 else 1500).values():
         assert check()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("seed", "method"),
+    [
+        pytest.param(9, "RR", id="more curvature than the weights say"),
+        pytest.param(399, "auto", id="the inverse link's pole"),
+        pytest.param(1236, "ML", id="observed weights that round to zero"),
+        pytest.param(1933, "auto", id="an outlier's mean that overflows"),
+        pytest.param(2811, "auto", id="an outlier's mean that underflows"),
+        pytest.param(2704, "JS", id="a negative mean under the log link"),
+        pytest.param(2730, "ML", id="separation beside a boundary"),
+        pytest.param(3914, "ML", id="weights that vanish before the deviance settles"),
+    ],
+)
+def test_hard_draws(seed, method):
+    assert checks(seed)[method]()
 
 
 @pytest.mark.parametrize("cells", [((200, 10_000), (50, 100)), ((100, 20_000), (10, 30))])
@@ -106,7 +124,7 @@ def test_a_held_penalty_is_minimised_exactly(monkeypatch):
     free = model.fit("RR", alpha=5, target=target)
     penalty = 5 * np.r_[0, x[:, 1:].var(axis=0)] * (free.params - target)
     assert_close(x.T @ (y - free.mu), penalty, 1e-6, floor=1e-6)
-    monkeypatch.setattr(shrinkage, "MAX_LEARNING_STEPS", 1)
+    monkeypatch.setattr(solver, "MAX_LEARNING_STEPS", 1)
     assert_close(model.fit("RR", alpha=5, target=target).params, free.params, 1e-6)
 
 
